@@ -1,0 +1,1 @@
+"""Rows, tensors, tiles, sequences and arrays, on top of the index."""

@@ -1,0 +1,1 @@
+"""The stored format: packs, the index, and the records of nodes, commits and the root."""

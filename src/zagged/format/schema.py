@@ -1,0 +1,65 @@
+"""What a tensor holds, and how its samples are encoded."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+STRING = "str"  # the dtype of text of any length; NumPy's `StringDType` in memory
+MAX_RANK = 32
+TILE_ABOVE = 16 << 20
+
+Dims = tuple[tuple[str, int | None], ...]
+
+
+class Derivation(msgspec.Struct, frozen=True):
+    source: str  # the id of the source tensor
+    function: str  # a registered name
+    per_item: bool = False
+
+
+class Schema(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`dtype` and `dims` are None until they are declared or the first sample shows them."""
+
+    kind: str = "array"
+    dtype: str | None = None  # NumPy's little-endian type string, or STRING
+    dims: Dims | None = None  # of a sample, or of an item in a sequence; None is ragged
+    sequence: str | None = None  # the name of the item axis
+    format: str | None = None  # the kind's own encoding for arrays, such as "png"
+    codec: dict[str, Any] | None = None  # a numcodecs configuration
+    block_size: int | None = None
+    tile: tuple[int, ...] | None = None
+    tile_above: int = TILE_ABOVE
+    fill: tuple[str, bytes] | None = None  # a dtype, and one value of it
+    state: dict[str, Any] = {}  # what the kind has learnt, such as class names
+    derived: Derivation | None = None
+
+    def replace(self, **changes: Any) -> Schema:
+        return msgspec.structs.replace(self, **changes)
+
+    @property
+    def numpy_dtype(self) -> np.dtype | None:
+        return None if self.dtype is None else parse_dtype(self.dtype)
+
+    @property
+    def fill_value(self) -> Any:
+        if self.fill is None:
+            return None
+        dtype, data = self.fill
+        return data.decode() if dtype == STRING else np.frombuffer(data, parse_dtype(dtype))[0]
+
+
+def parse_dtype(name: str) -> np.dtype:
+    return np.dtypes.StringDType() if name == STRING else np.dtype(name)
+
+
+def dtype_name(dtype: Any) -> str:
+    """The stored spelling of a dtype. Those that hold no plain values raise TypeError."""
+    dtype = np.dtype(dtype)
+    if dtype.kind in "UTO":
+        return STRING
+    if dtype.kind not in "biufcmMS" or dtype.char in "gG" or not dtype.itemsize:
+        raise TypeError(f"a tensor holds numbers, times or strings, not {dtype}")
+    return dtype.newbyteorder("<").str

@@ -1,0 +1,83 @@
+"""The one interface that all of a repository's I/O passes through."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+Bytes = bytes | bytearray | memoryview
+
+ROOT = "root"
+MAX_RECORD = 64 << 20  # the largest object that is read whole
+
+
+class ObjectInfo(NamedTuple):
+    name: str
+    size: int
+    modified: float  # seconds since 1970, by the storage's clock
+
+
+class Storage(ABC):
+    """Immutable named objects, and one mutable root.
+
+    Names are relative, with `/` between parts of letters, digits and `._-`. An instance is
+    thread-safe, works after a fork and pickles small. A missing object, or a range past its end,
+    raises `MissingObjectError`; any other failure raises `StorageError`.
+    """
+
+    url: str  # where it is, with no secret in it
+    remote = False  # whether a request costs a round trip
+    can_commit = True  # whether `swap_root` is a real compare-and-swap
+
+    @abstractmethod
+    def read_into(self, requests: Sequence[tuple[str, int, memoryview]]) -> None:
+        """Fill each `(name, start, buffer)` completely. Requests come in any order."""
+
+    def read(self, name: str, start: int, size: int) -> bytearray:
+        """One range, in a buffer that belongs to the caller."""
+        buffer = bytearray(size)
+        self.read_into([(name, start, memoryview(buffer))])
+        return buffer
+
+    @abstractmethod
+    def get(self, name: str) -> bytes:
+        """A whole object. One above `MAX_RECORD` bytes raises `CorruptionError`."""
+
+    @abstractmethod
+    def create(self, name: str, data: Bytes) -> bool:
+        """Store an object, whole and durably, unless the name is taken: then return False.
+
+        A retry may find its own first attempt; that counts as stored.
+        """
+
+    @abstractmethod
+    def list(self, prefix: str) -> Iterator[ObjectInfo]:
+        """All objects below the folder `prefix` (`""` or ending in `/`), in any order."""
+
+    @abstractmethod
+    def delete(self, names: Iterable[str]) -> None:
+        """Remove objects. One that is not there is no error."""
+
+    @abstractmethod
+    def read_root(self) -> tuple[bytes, Any] | None:
+        """The root and a token for `swap_root`, or None if there certainly is no root."""
+
+    @abstractmethod
+    def swap_root(self, token: Any, data: bytes) -> Any:
+        """Replace the root that `token` came with (None: there was none), durably.
+
+        Returns the new token, or None if the root has moved. A swap that happened can still
+        return None or raise, so callers look for their swap id in the root.
+        """
+
+    def now(self) -> float:
+        """The time by the clock that stamps `ObjectInfo.modified`."""
+        return time.time()
+
+    def forget(self) -> None:  # noqa: B027
+        """Drop whatever is cached, so that the next read shows what is stored now."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.url}>"

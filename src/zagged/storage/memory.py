@@ -1,0 +1,73 @@
+"""A repository in this process's memory."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from zagged.errors import MissingObjectError, StorageError
+from zagged.storage.base import ROOT, Bytes, ObjectInfo, Storage
+
+_named: dict[str, MemoryStorage] = {}
+
+
+class MemoryStorage(Storage):
+    """`memory://name`: one storage per name, which lasts as long as the process."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._objects: dict[str, tuple[bytes, float]] = {}
+        self._lock = threading.Lock()
+
+    @classmethod
+    def named(cls, url: str) -> MemoryStorage:
+        return _named.setdefault(url, cls(url))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _existing, (self.url,)
+
+    def read_into(self, requests: Sequence[tuple[str, int, memoryview]]) -> None:
+        for name, start, buffer in requests:
+            data = memoryview(self.get(name))[start : start + len(buffer)]
+            if len(data) < len(buffer):
+                raise MissingObjectError(name, truncated=True)
+            buffer[:] = data
+
+    def get(self, name: str) -> bytes:
+        try:
+            return self._objects[name][0]
+        except KeyError:
+            raise MissingObjectError(name) from None
+
+    def create(self, name: str, data: Bytes) -> bool:
+        new = (bytes(data), time.time())
+        return self._objects.setdefault(name, new) is new
+
+    def list(self, prefix: str) -> Iterator[ObjectInfo]:
+        for name, (data, modified) in self._objects.copy().items():
+            if name.startswith(prefix):
+                yield ObjectInfo(name, len(data), modified)
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._objects.pop(name, None)
+
+    def read_root(self) -> tuple[bytes, Any] | None:
+        found = self._objects.get(ROOT)
+        return found and (found[0], found[0])
+
+    def swap_root(self, token: Any, data: bytes) -> Any:
+        with self._lock:
+            current = self.read_root()
+            if (current and current[1]) != token:
+                return None
+            self._objects[ROOT] = (data, time.time())
+            return data
+
+
+def _existing(url: str) -> MemoryStorage:
+    if url not in _named:
+        raise StorageError(f"{url} lives in another process's memory. Use a folder or a bucket.")
+    return _named[url]

@@ -1,0 +1,42 @@
+"""Progress bars for long work, on standard error and only where a person is watching."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+DELAY = 0.5  # seconds of work before a bar appears
+
+_one_bar = threading.Lock()
+
+
+@contextmanager
+def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yield `advance(n)`. Work nested inside other work shows no bar of its own."""
+    watched = (sys.stderr is not None and sys.stderr.isatty()) or "ipykernel" in sys.modules
+    if not watched or not _one_bar.acquire(blocking=False):
+        yield lambda count: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    bar: Any = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task(escape(description), total=total)
+    appears = time.monotonic() + DELAY
+
+    def advance(count: int) -> None:
+        bar.advance(task, count)
+        if not bar.live.is_started and time.monotonic() > appears:
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+        _one_bar.release()

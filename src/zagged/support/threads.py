@@ -1,0 +1,57 @@
+"""Thread pools shared by the whole process, made anew after a fork."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_pools: dict[str, ThreadPoolExecutor] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pools.clear)
+
+
+def pool(name: str, workers: int) -> ThreadPoolExecutor:
+    """The pool of that name. A task must never wait for another task of its own pool."""
+    return _pools.get(name) or _pools.setdefault(
+        name, ThreadPoolExecutor(workers, f"zagged-{name}")
+    )
+
+
+def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`[function(item) for item in items]` on all cores, for work that releases the GIL.
+
+    The caller takes items too and only waits for helpers that have started, so calls may nest.
+    """
+    if len(items) < 2 or CORES < 2:
+        return [function(item) for item in items]
+    results: list = [None] * len(items)
+    waiting = iter(range(len(items)))
+    failed = threading.Event()
+
+    def work() -> None:
+        try:
+            for i in waiting:
+                if failed.is_set():
+                    return
+                results[i] = function(items[i])
+        except BaseException:
+            failed.set()
+            raise
+
+    helpers = [pool("cpu", CORES).submit(work) for _ in range(min(CORES, len(items)) - 1)]
+    try:
+        work()
+    finally:
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in errors:
+        if error is not None:
+            raise error
+    return results
