@@ -1,0 +1,113 @@
+"""How the place of an outside file is spelled, and which places a caller has allowed."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from urllib.parse import parse_qsl, unquote
+
+from zagged.errors import LinkError
+from zagged.support.text import printable
+
+Location = str | os.PathLike[str]
+
+WEB = ("http", "https")
+
+_URL = re.compile(r"((?:[a-zA-Z][\w+.-]*::)*[a-zA-Z][\w+.-]+)://([^/]*)(.*)", re.DOTALL)
+_SECRET_PARAMETER = re.compile(
+    r"signature|secret|password|credential|token$|^(sig|key|auth|jwt|pwd)$|(api|access)[-_]?key",
+    re.IGNORECASE,
+)
+
+
+def scheme(url: str) -> str:
+    """The scheme in lower case, or `""` for a local path."""
+    found = _URL.match(url)
+    return found[1].lower() if found else ""
+
+
+def normalise(location: Location) -> str:
+    """A local path or `file://` URL as an absolute path; any other URL with a lower-case scheme."""
+    url = os.fspath(location)
+    found = _URL.match(url)
+    if not found:
+        return os.path.abspath(os.path.expanduser(url))
+    protocol, host, rest = found[1].lower(), found[2], found[3]
+    if protocol in ("file", "local"):
+        return os.path.abspath(rest if host == "localhost" else host + rest)
+    return f"{protocol}://{host}{rest}"
+
+
+def is_chained(url: str) -> bool:
+    """Whether fsspec would take the URL for several, each opened through the next."""
+    return bool(scheme(url)) and "::" in re.sub(r"^\w+://\[[0-9a-fA-F:.]+\]", "", url)
+
+
+def has_secret(url: str) -> bool:
+    """Whether the URL holds a password, a token or a signature."""
+    found = _URL.match(url)
+    if not found:
+        return False
+    user = found[2].partition("?")[0].rpartition("@")[0]
+    if ":" in user or (user and found[1].lower() in WEB):
+        return True
+    return any(_SECRET_PARAMETER.search(name) for name, _ in parse_qsl(url.partition("?")[2]))
+
+
+def shown(url: str) -> str:
+    """The URL for a message: without secrets and control characters."""
+    if has_secret(url):
+        url = re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+    return printable(url)
+
+
+def _may_climb(url: str) -> bool:
+    """Whether some server could read a `..` into the URL, after any number of decodings."""
+    for _ in range(4):
+        url = unquote(url)
+    parts = re.split(r"[/\\]", re.sub(r"[\x00-\x20]", "", url))
+    return bool(re.search(r"%(25|2e|2f|5c)", url, re.IGNORECASE)) or any(
+        re.split("[;?#]", part)[0] == ".." for part in parts
+    )
+
+
+def _is_under(place: str, prefix: str, separator: str) -> bool:
+    return place == prefix or place.startswith(prefix.removesuffix(separator) + separator)
+
+
+class Allowed:
+    """The files and folders that links may lead to. A prefix matches whole parts of a path."""
+
+    def __init__(self, prefixes: Sequence[Location]) -> None:
+        if isinstance(prefixes, str | os.PathLike):
+            prefixes = [prefixes]
+        if not all(os.fspath(prefix) for prefix in prefixes):
+            raise ValueError("An allowed prefix is empty. Name a folder, a file or a URL.")
+        self.prefixes = tuple(normalise(prefix) for prefix in prefixes)
+        self._folders = [os.path.realpath(p) for p in self.prefixes if not scheme(p)]
+        self._urls = [p for p in self.prefixes if scheme(p)]
+
+    def check(self, url: str) -> str:
+        """The place to open for `url`, with symbolic links followed. Makes no request."""
+        protocol = scheme(url)
+        if not protocol:
+            real = os.path.realpath(url)
+            if any(_is_under(real, folder, os.sep) for folder in self._folders):
+                return real
+            leads = "" if real == url else f"leads to {printable(real)}, which "
+            raise _refusal(leads, os.path.dirname(real))
+        path = re.split("[?#]", url)[0] if protocol in WEB else url
+        if is_chained(url) or _may_climb(path):
+            raise LinkError("has '..' or '::' in it, so no allowed prefix covers it")
+        if any(url == prefix or _is_under(path, prefix, "/") for prefix in self._urls):
+            return url
+        raise _refusal("", path.rpartition("/")[0] + "/" if path.count("/") > 2 else path)
+
+
+def _refusal(leads: str, folder: str) -> LinkError:
+    folder = shown(folder)
+    return LinkError(
+        f"{leads}is outside the allowed prefixes. If you trust it, pass "
+        f"zagged.open(..., allow_links=[{folder!r}]), or --allow {folder} to the command"
+    )
