@@ -1,0 +1,105 @@
+"""Filling a pandas or Arrow table of references with the bytes that they name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from zagged.errors import LinkError
+from zagged.links.link import Link
+from zagged.links.reader import LinkReader
+from zagged.links.urls import Location, scheme
+from zagged.support.extras import require
+from zagged.support.text import some
+
+_FIELDS = ("member", "offset", "size", "frame")
+_OPTIONS = "storage_options"  # the name under which the reader knows them
+
+
+def materialize(
+    table: Any,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    content_types: str | Collection[str] | None = None,
+    allow: Sequence[Location] | None = None,
+) -> Any:
+    """A copy of `table` whose columns `bytes` and `error` tell what each row refers to.
+
+    A row has a `path`, and optionally `member`, `offset`, `size` and `frame`. Rows that have bytes
+    are left alone unless `overwrite` is set, and so are those whose `content_type` is not among
+    `content_types`. With `allow`, paths outside those prefixes are refused.
+    """
+    is_arrow = hasattr(table, "column_names")
+    if not is_arrow and not hasattr(table, "iloc"):
+        raise TypeError(f"materialize takes a pandas or Arrow table, not {type(table).__name__}.")
+    names = list(table.column_names if is_arrow else table.columns)
+    for needed in ("path", "content_type")[: 1 if content_types is None else 2]:
+        if needed not in names:
+            raise KeyError(f"materialize needs a column {needed!r}. The table has {some(names)}.")
+
+    def column(name: str) -> list[Any]:
+        if name not in names:
+            return [None] * len(table)
+        if names.count(name) > 1:
+            raise ValueError(f"The table has several columns named {name!r}. Keep one.")
+        if is_arrow:
+            return table[name].to_pylist()
+        return table[name].astype(object).where(table[name].notna(), None).tolist()
+
+    data, errors = column("bytes"), column("error")
+    rows = [row for row, value in enumerate(data) if overwrite or value is None]
+    if content_types is not None:
+        chosen = {content_types} if isinstance(content_types, str) else set(content_types)
+        types = column("content_type")
+        rows = [row for row in rows if types[row] in chosen]
+
+    cells = list(zip(*map(column, ("path", *_FIELDS)), strict=True))
+    links: dict[int, Link] = {}
+    for row in rows:
+        data[row] = None
+        try:
+            links[row] = _link(*cells[row])
+        except (TypeError, ValueError) as error:
+            errors[row] = str(error)
+    if allow is None:
+        schemes = {scheme(url) for url in {link.url for link in links.values()}}
+        allow = ["/", "http://", "https://", *(f"{name}://" for name in schemes if name)]
+    reader = LinkReader(allow, {_OPTIONS: storage_options or {}})
+    for row, found in zip(links, reader.read(list(links.values())), strict=True):
+        failed = isinstance(found, LinkError)
+        data[row], errors[row] = (None, str(found)) if failed else (found, None)
+    return (_arrow_with if is_arrow else _pandas_with)(table, data, errors)
+
+
+def _link(path: Any, member: Any, offset: Any, size: Any, frame: Any) -> Link:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path).strip():
+        raise ValueError("The row has no path.")
+    given = [value is not None and value == value for value in (offset, size)]
+    if member and isinstance(member, str) and not all(given):
+        offset = size = None
+    return Link(path, member, offset, size, frame, _OPTIONS)
+
+
+def _pandas_with(table: Any, data: list[Any], errors: list[Any]) -> Any:
+    import pandas
+
+    result = table.copy()
+    result["bytes"] = pandas.Series(data, table.index, object)
+    result["error"] = pandas.Series(errors, table.index, object)
+    return result
+
+
+def _arrow_with(table: Any, data: list[Any], errors: list[Any]) -> Any:
+    arrow = require("pyarrow", "arrow")
+    for name, values, kind in (
+        ("bytes", data, arrow.large_binary()),
+        ("error", errors, arrow.string()),
+    ):
+        column = arrow.array(values, kind)
+        if name in table.column_names:
+            table = table.set_column(table.column_names.index(name), name, column)
+        else:
+            table = table.append_column(name, column)
+    return table
