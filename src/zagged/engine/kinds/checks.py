@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from zagged.errors import ZaggedError
 from zagged.format.schema import Dims, Schema, parse_dtype
@@ -28,6 +32,24 @@ def fixed_schema(schema: Schema, dtype: str | None, dims: Dims) -> Schema:
     return schema.replace(
         dtype=dtype or schema.dtype, dims=dims if schema.dims is None else schema.dims
     )
+
+
+def own_dims(name: str, *axes: str) -> Dims:
+    """Ragged axes that no other tensor shares."""
+    return tuple((f"{name}_{axis}", None) for axis in axes)
+
+
+def numbers(value: Any, schema: Schema) -> np.ndarray:
+    """A sample given as numbers, and not as a file."""
+    if isinstance(value, str | bytes | os.PathLike):
+        raise TypeError(
+            f"a sample of kind {schema.kind!r} is an array or a file, not a {type(value).__name__}."
+            " Pass zagged.File(path), or zagged.File(name, data) for a file in memory."
+        )
+    array = np.asanyarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"a sample of kind {schema.kind!r} holds real numbers, not {array.dtype}")
+    return array
 
 
 def check_pixels(height: int, width: int) -> None:
@@ -59,4 +81,35 @@ def reading(what: str) -> Iterator[None]:
     except (ImportError, MemoryError, ZaggedError):
         raise
     except Exception as error:
-        raise ValueError(f"cannot read it as {what}: {error or type(error).__name__}") from error
+        cause = str(error) or type(error).__name__
+        raise ValueError(f"cannot read it as {what}: {cause}") from error
+
+
+class Source:
+    """A file for a C library, which would print and drop an error raised by a read.
+
+    The library sees the end of the file instead, and leaving the `with` block raises the error.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._error: BaseException | None = None
+        self.tell = file.tell
+
+    def read(self, size: int) -> bytes:
+        if self._error is None:
+            try:
+                return self._file.read(size)
+            except BaseException as error:
+                self._error = error
+        return b""
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._file.seek(max(offset, 0) if whence == 0 else offset, whence)
+
+    def __enter__(self) -> Source:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._error is not None:
+            raise self._error

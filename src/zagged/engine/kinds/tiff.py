@@ -19,9 +19,9 @@ SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 class Layout:
     shape: tuple[int, ...]
     dtype: np.dtype
-    axes: str  # a letter per axis: Y, X, S for the samples of a pixel, others for pages
+    page: tuple[int, ...]  # planes, depth, height, width and interleaved channels of one page
     compressible: bool
-    photometric: int
+    photometric: int  # of the decoded values: JPEG's YCbCr arrives as RGB
     bits: int
     orientation: int
     palette: np.ndarray | None
@@ -71,9 +71,9 @@ def _layout(file: Any, data: bytes) -> Layout:
     return Layout(
         tuple(map(int, series.shape)),
         series.dtype.newbyteorder("="),
-        series.axes,
+        first.shaped,
         first.compression == 1,
-        first.photometric,
+        2 if (first.photometric, first.compression) == (6, 7) else first.photometric,
         first.bitspersample,
         int(first.tags.valueof(274, 1)),
         first.colormap if first.photometric == 3 else None,

@@ -1,0 +1,139 @@
+"""Sound as (frame, channel), from any file that libsndfile reads."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from zagged.engine.kinds.base import Encoded, Kind
+from zagged.engine.kinds.checks import Source, check_shape, numbers, own_dims, reading
+from zagged.format.schema import Dims, Schema
+from zagged.support.extras import require
+
+_DTYPES = ("int16", "int32", "float32", "float64")
+# By libsndfile's subtype, the dtypes that hold a file exactly. The first is the default.
+_EXACT = {
+    "PCM_24": _DTYPES[1:],
+    "ALAC_20": _DTYPES[1:],
+    "ALAC_24": _DTYPES[1:],
+    "PCM_32": ("int32", "float64"),
+    "ALAC_32": ("int32", "float64"),
+    "DOUBLE": ("float64",),
+    **dict.fromkeys(("FLOAT", "VORBIS", "OPUS"), _DTYPES[2:]),
+    **dict.fromkeys(("MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III"), _DTYPES[2:]),
+}
+# libsndfile shortens a cut file to what is there, and only says so in its log.
+_SHORT = re.compile(r"(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)")
+_UNKNOWN_SIZE = 0x7FFF0000  # a recorder that writes to a pipe claims about 2 or 4 GiB
+_GAP = 1 << 16  # frames that are cheaper to read through than to seek over
+_RUN_UP = 1 << 14  # frames that a lossy decoder needs after a seek until its output is right
+
+
+@contextmanager
+def _open(file: BinaryIO) -> Iterator[Any]:
+    soundfile = require("soundfile", "media")
+    with Source(file) as source, reading("audio"):
+        try:
+            with soundfile.SoundFile(source, "r") as sound:
+                yield sound
+        except soundfile.LibsndfileError as error:
+            raise ValueError(f"it is truncated, or no sound file ({error.error_string})") from None
+
+
+def _dtype(sound: Any, schema: Schema) -> np.dtype:
+    exact = _EXACT.get(sound.subtype, _DTYPES)
+    dtype = np.dtype(schema.dtype or exact[0])
+    if dtype.name not in exact:
+        raise ValueError(
+            f"its {sound.subtype} samples do not fit the tensor's {dtype}. "
+            f"Use a tensor with dtype={exact[0]!r}."
+        )
+    return dtype
+
+
+def _read(sound: Any, start: int, stop: int, dtype: np.dtype) -> np.ndarray:
+    lossy = sound.format in ("MP3", "OGG")
+    first = max(0, start - _RUN_UP) if lossy else start
+    if not sound.seekable():
+        first = 0
+    elif first != sound.tell():
+        sound.seek(first)
+    block = sound.read(stop - first, dtype.name, always_2d=True)
+    if len(block) != stop - first:
+        raise ValueError("it is truncated")
+    return block[start - first :]
+
+
+class Audio(Kind):
+    name = "audio"
+    seekable = True
+
+    def declare(self, name: str, schema: Schema) -> Schema:
+        if schema.dtype is not None and str(schema.numpy_dtype) not in _DTYPES:
+            raise TypeError(f"audio is one of {', '.join(_DTYPES)}, not {schema.numpy_dtype}")
+        if schema.dims is None:
+            return schema.replace(dims=self.axes(name, 2))
+        self.axes(name, len(schema.dims))
+        return schema
+
+    def axes(self, name: str, rank: int) -> Dims:
+        if rank not in (1, 2):
+            raise ValueError(f"audio has the axes (frame,) or (frame, channel), not {rank} axes")
+        return own_dims(name, "frame", "channel")[:rank]
+
+    def prepare(self, value: Any, schema: Schema) -> np.ndarray:
+        array = numbers(value, schema)
+        return array[:, None] if array.ndim == 1 and len(schema.dims or ()) == 2 else array
+
+    def inspect(self, data: bytes, schema: Schema) -> Encoded:
+        with _open(io.BytesIO(data)) as sound:
+            dtype, frames, log = _dtype(sound, schema), sound.frames, sound.extra_info
+            sizes = [(int(claimed), int(found)) for claimed, found in _SHORT.findall(log)]
+            if any(found < claimed < _UNKNOWN_SIZE for claimed, found in sizes):
+                raise ValueError("it is truncated")
+            if sound.format == "OGG" and not _ogg_is_whole(data):
+                raise ValueError("it is truncated")
+            if frames >= 1 << 62:
+                raise ValueError("its header does not give its length. Encode it again to a file.")
+            if frames:
+                _read(sound, frames - 1, frames, dtype)
+            mono = sound.channels == 1 and len(schema.dims or ()) == 1
+            shape = (frames,) if mono else (frames, sound.channels)
+            return Encoded(data, shape, dtype, sound.format in ("WAV", "WAVEX", "AIFF"))
+
+    def decode(self, data: bytes, shape: tuple[int, ...], schema: Schema) -> np.ndarray:
+        with _open(io.BytesIO(data)) as sound:
+            check_shape((sound.frames, sound.channels), (*shape, 1)[:2])
+            return _read(sound, 0, shape[0], _dtype(sound, schema)).reshape(shape)
+
+    def decode_frames(
+        self, file: BinaryIO, frames: np.ndarray, shape: tuple[int, ...], schema: Schema
+    ) -> np.ndarray:
+        with _open(file) as sound:
+            dtype = _dtype(sound, schema)
+            out = np.empty((len(frames), sound.channels), dtype)
+            # A run ends at a gap, and at a bound that keeps a sparse selection's memory small.
+            ends = (np.diff(frames) > _GAP) | (np.diff(frames // (16 * _GAP)) > 0)
+            cuts = np.flatnonzero(ends) + 1 if sound.seekable() else []
+            for run, part in zip(np.split(frames, cuts), np.split(out, cuts), strict=True):
+                if len(run):
+                    block = _read(sound, int(run[0]), int(run[-1]) + 1, dtype)
+                    part[...] = block if len(block) == len(run) else block[run - run[0]]
+            return out.reshape(len(frames), *shape[1:])
+
+
+def _ogg_is_whole(data: bytes) -> bool:
+    """Whether the pages are complete, up to one that is marked as the last."""
+    at, last = 0, False
+    while data.startswith(b"OggS", at) and at + 27 <= len(data):
+        last, body = bool(data[at + 5] & 4), at + 27 + data[at + 26]
+        at = body + sum(data[at + 27 : body])
+    return last and at <= len(data)
+
+
+KINDS = (Audio(),)
