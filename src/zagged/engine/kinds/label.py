@@ -108,6 +108,7 @@ def _is_numeric(value: Any) -> bool:
 
 class Label(Kind):
     name = "label"
+    elementwise = True
 
     def declare(self, name: str, schema: Schema) -> Schema:
         dtype = schema.numpy_dtype or _STORED

@@ -45,10 +45,10 @@ def _open(file: BinaryIO) -> Iterator[Any]:
         form = _container(source.read(12))
         source.seek(0)
         # Left to guess, FFmpeg would take a playlist and open the paths and URLs in it.
-        options = {"protocol_whitelist": "none"}
-        with av.open(
-            source, "r", form, container_options=options, metadata_errors="replace"
-        ) as container:
+        options: dict[str, Any] = {"container_options": {"protocol_whitelist": "none"}}
+        if int(av.__version__.partition(".")[0]) < 19:  # these fail on a title that is not UTF-8
+            options["metadata_errors"] = "replace"
+        with av.open(source, "r", form, **options) as container:
             cover = av.stream.Disposition.attached_pic
             streams = [item for item in container.streams.video if not item.disposition & cover]
             if not streams or streams[0].codec_context is None:
