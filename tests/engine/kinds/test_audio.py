@@ -1,5 +1,6 @@
 import io
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -64,6 +65,27 @@ def test_a_wav_written_to_a_pipe_reads_whole():
     data = bytearray(sound_file(sound, "WAV"))
     data[4:8] = data[40:44] = b"\xff" * 4
     assert_array_equal(load("audio", bytes(data)), sound)
+
+
+def bare_mp3(sound, **options):
+    file = io.BytesIO()
+    with av.open(file, "w", "mp3", container_options={"write_xing": "0"}) as container:
+        stream = container.add_stream("libmp3lame", 44100, options=options, layout="mono")
+        frame = av.AudioFrame.from_ndarray(sound.T.copy(), "s16p", "mono")
+        frame.sample_rate = 44100
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+def test_an_mp3_without_a_length_reads_whole_or_is_refused():
+    sound = noise(40_000, 1, dtype="i2")
+    sound[5000:] = 0
+    data = bare_mp3(sound, b="64k")
+    with av.open(io.BytesIO(data)) as container:
+        expected = np.hstack([frame.to_ndarray() for frame in container.decode()]).T
+    assert_allclose(load("audio", data), expected, atol=1e-4)
+    with pytest.raises(ValueError, match="no header gives its length"):
+        inspect("audio", bare_mp3(sound, b="256k", abr="1"))
 
 
 def test_mono_fits_one_axis_or_two():

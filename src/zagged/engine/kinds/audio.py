@@ -30,6 +30,7 @@ _EXACT = {
 # libsndfile shortens a cut file to what is there, and only says so in its log.
 _SHORT = re.compile(r"(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)")
 _UNKNOWN_SIZE = 0x7FFF0000  # a recorder that writes to a pipe claims about 2 or 4 GiB
+_MP3_TAIL = 512  # bytes that tags take at the end of an MP3 file
 _GAP = 1 << 16  # frames that are cheaper to read through than to seek over
 _RUN_UP = 1 << 14  # frames that a lossy decoder needs after a seek until its output is right
 
@@ -91,7 +92,7 @@ class Audio(Kind):
         return array[:, None] if array.ndim == 1 and len(schema.dims or ()) == 2 else array
 
     def inspect(self, data: bytes, schema: Schema) -> Encoded:
-        with _open(io.BytesIO(data)) as sound:
+        with _open(file := io.BytesIO(data)) as sound:
             dtype, frames, log = _dtype(sound, schema), sound.frames, sound.extra_info
             sizes = [(int(claimed), int(found)) for claimed, found in _SHORT.findall(log)]
             if any(found < claimed < _UNKNOWN_SIZE for claimed, found in sizes):
@@ -100,7 +101,9 @@ class Audio(Kind):
                 raise ValueError("it is truncated")
             if frames >= 1 << 62:
                 raise ValueError("its header does not give its length. Encode it again to a file.")
-            if frames:
+            if sound.format == "MP3" and not _mp3_has_length(data):
+                frames = _count_mp3(sound, file)
+            elif frames:
                 _read(sound, frames - 1, frames, dtype)
             mono = sound.channels == 1 and len(schema.dims or ()) == 1
             shape = (frames,) if mono else (frames, sound.channels)
@@ -108,7 +111,7 @@ class Audio(Kind):
 
     def decode(self, data: bytes, shape: tuple[int, ...], schema: Schema) -> np.ndarray:
         with _open(io.BytesIO(data)) as sound:
-            check_shape((sound.frames, sound.channels), (*shape, 1)[:2])
+            check_shape((min(sound.frames, shape[0]), sound.channels), (*shape, 1)[:2])
             return _read(sound, 0, shape[0], _dtype(sound, schema)).reshape(shape)
 
     def decode_frames(
@@ -119,12 +122,34 @@ class Audio(Kind):
             out = np.empty((len(frames), sound.channels), dtype)
             # A run ends at a gap, and at a bound that keeps a sparse selection's memory small.
             ends = (np.diff(frames) > _GAP) | (np.diff(frames // (16 * _GAP)) > 0)
-            cuts = np.flatnonzero(ends) + 1 if sound.seekable() else []
+            cuts = np.flatnonzero(ends & sound.seekable()) + 1
             for run, part in zip(np.split(frames, cuts), np.split(out, cuts), strict=True):
                 if len(run):
                     block = _read(sound, int(run[0]), int(run[-1]) + 1, dtype)
                     part[...] = block if len(block) == len(run) else block[run - run[0]]
             return out.reshape(len(frames), *shape[1:])
+
+
+def _mp3_has_length(data: bytes) -> bool:
+    """Whether the first frame, which follows any ID3 tag, is a Xing header."""
+    start = 0
+    if data.startswith(b"ID3"):
+        start = 10 + sum(byte << 7 * i for i, byte in enumerate(data[9:5:-1]))
+    return any(mark in data[start : start + 64] for mark in (b"Xing", b"Info"))
+
+
+def _count_mp3(sound: Any, file: BinaryIO) -> int:
+    """Without a Xing header libsndfile guesses the length, and never reads beyond its guess."""
+    frames = 0
+    while count := len(sound.read(16 * _GAP, "float32")):
+        frames += count
+    rest = file.read()
+    if frames == sound.frames and len(rest) > _MP3_TAIL and b"APETAGEX" not in rest:
+        raise ValueError(
+            "its bit rate varies and no header gives its length. "
+            "Add one with `ffmpeg -i old.mp3 -c copy new.mp3`."
+        )
+    return frames
 
 
 def _ogg_is_whole(data: bytes) -> bool:

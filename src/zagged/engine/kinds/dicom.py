@@ -26,7 +26,7 @@ def _pixels(data: bytes) -> np.ndarray:
         check_pixels(*shape[:2])
         check_decoded((int(file.get("NumberOfFrames") or 1), *shape), -(-file.BitsAllocated // 8))
         array = file.pixel_array.reshape(-1, *shape)
-    return np.require(array, array.dtype.newbyteorder("="), "CW")
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "W"])
 
 
 def _check_dtype(dtype: np.dtype, schema: Schema) -> None:

@@ -67,7 +67,8 @@ def png(data: bytes, check: bool = False) -> tuple[Header, list[memoryview]]:
     channels, depths = _PNG_TYPES.get(colour, (0, ()))
     if bits not in depths:
         raise ValueError(f"the colour type {colour} with {bits} bits does not exist")
-    orientation, chunks, seen = 1, [], set()
+    orientation, seen = 1, set()
+    chunks: list[memoryview] = []
     for name, chunk in _png_chunks(data):
         if name == b"eXIf":
             orientation = exif_orientation(bytes(chunk[8:-4]))

@@ -148,7 +148,7 @@ def _luma(rgb: np.ndarray) -> np.ndarray:
     rows = max(1, _BAND // max(1, rgb.shape[0] * rgb.shape[2]))
     for top in range(0, rgb.shape[1], rows):
         band = rgb[:, top : top + rows]
-        total = sum(band[..., i].astype(work) * weight for i, weight in enumerate(_LUMA))
+        total: Any = sum(band[..., i].astype(work) * weight for i, weight in enumerate(_LUMA))
         rounded = total / 65536 if rgb.dtype.kind == "f" else (total + 32768) // 65536
         gray[:, top : top + rows, :, 0] = rounded
     return gray

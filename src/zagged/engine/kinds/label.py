@@ -179,7 +179,7 @@ class Label(Kind):
     def finish(self, values: np.ndarray, schema: Schema) -> np.ndarray:
         names = _names(schema)
         if names.names and values.size:
-            values = np.require(values, _STORED, "CW")
+            values = np.require(values, _STORED, ["C", "W"])
             flat = values.reshape(-1)
             for start in range(0, len(flat), _BAND):
                 names.resolve(flat[start : start + _BAND])

@@ -13,7 +13,10 @@ from zagged.engine.kinds.checks import check_pixels, reading
 from zagged.support.extras import require
 
 _UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
-_JPEG_QUALITY = 90
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "jpeg": {"quality": 90},
+    "webp": {"lossless": True, "exact": True},
+}
 # The dtypes and channel counts that a format can write. TIFF writes any.
 WRITABLE = {
     "png": ((_UINT8, _UINT16), (1, 2, 3, 4)),
@@ -85,9 +88,8 @@ def encode(array: np.ndarray, form: str) -> bytes:
     longest = {"jpeg": 65500, "webp": 16383}.get(form, math.inf)
     if max(height, width) > longest:
         raise ValueError(f"{form} holds at most {longest:,} pixels a side. Set a smaller tile=.")
-    options = {"jpeg": {"quality": _JPEG_QUALITY}, "webp": {"lossless": True, "exact": True}}
     image = require("PIL.Image", "media").fromarray(array[0] if channels > 1 else array[0, ..., 0])
-    image.save(file, form, **options.get(form, {}))
+    image.save(file, form, **_OPTIONS.get(form, {}))
     return file.getvalue()
 
 
@@ -140,7 +142,7 @@ def _read_png(data: bytes) -> tuple[np.ndarray, headers.Header]:
     image = require("PIL.PngImagePlugin", "media").PngImageFile(io.BytesIO(data))
     if image.mode == "P":
         image = image.convert("RGBA" if header.channels == 4 else "RGB")
-    array = np.array(image, _UINT16 if header.bits == 16 else _UINT8)
+    array: np.ndarray = np.array(image, _UINT16 if header.bits == 16 else _UINT8)
     if header.bits in (2, 4):
         array //= 255 // (2**header.bits - 1)  # Pillow stretches these to 8 bits
     return array, header
