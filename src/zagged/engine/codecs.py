@@ -14,7 +14,7 @@ from zagged.errors import CorruptionError, FormatError
 Config = dict[str, Any]
 
 _NAMED: dict[str, Config] = {
-    "blosc": {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1, "blocksize": 0},
+    "blosc": {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1, "blocksize": 1 << 18},
     "zstd": {"id": "zstd", "level": 1},
 }
 # These build Python objects, or arrays whose size and dtype the stored bytes choose.

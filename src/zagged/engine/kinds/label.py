@@ -55,7 +55,7 @@ class _Names:
 
     def resolve(self, values: np.ndarray) -> None:
         """Replace hashes by positions, in place."""
-        shifts = self._table.take(values & (len(self._table) - 1), mode="wrap")
+        shifts = self._table.take(values & (len(self._table) - 1), mode="clip")
         values -= shifts
         if values.view(np.uint64).max() < len(self.names):
             return
