@@ -51,7 +51,7 @@ def open_file(url: Location, mode: str = "rb", options: Options | None = None) -
     """
     url = normalise(url)
     if mode == "rb":
-        return source(url, options).file() if scheme(url) else open(url, "rb", 1 << 16)  # noqa: SIM115
+        return source(url, options).file() if scheme(url) else open(url, "rb", 1 << 16)
     if mode not in ("wb", "xb"):
         raise ValueError(f"The mode must be 'rb', 'wb' or 'xb', not {mode!r}.")
     system = _system(url, options)

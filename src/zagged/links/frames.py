@@ -82,7 +82,9 @@ class Tiff:
             self._directory(self.pages[frame])[0]
         ):
             if tag == 513:
-                raise LinkError("a frame of a TIFF with old-style JPEG compression can't be cut out")
+                raise LinkError(
+                    "a frame of a TIFF with old-style JPEG compression can't be cut out"
+                )
             if tag in _KEPT and kind in _WIDTHS:
                 size = _WIDTHS[kind] * count
                 if (total := total + size) > 64 << 20:

@@ -11,7 +11,7 @@ from zagged.errors import LinkError
 from zagged.links import files
 from zagged.links.fetch import Fetch, Found, as_link_error
 from zagged.links.link import Link
-from zagged.links.urls import Allowed, Location, scheme
+from zagged.links.urls import ADVICE, Allowed, Location, scheme
 from zagged.support.cache import Cache
 from zagged.support.threads import pool
 
@@ -28,8 +28,9 @@ class LinkReader:
         self,
         allow: Sequence[Location] = (),
         credentials: Mapping[str, Mapping[str, Any]] | None = None,
+        advice: str = ADVICE,
     ) -> None:
-        self._allowed = Allowed(allow)
+        self._allowed = Allowed(allow, advice)
         if not all(isinstance(options, Mapping) for options in (credentials or {}).values()):
             raise TypeError(
                 "credentials maps names to storage options, as in "
@@ -39,7 +40,7 @@ class LinkReader:
         self._known: Cache[Any] = Cache(64 << 20)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LinkReader, (self._allowed.prefixes, self._credentials)
+        return LinkReader, (self._allowed.prefixes, self._credentials, self._allowed.advice)
 
     def __repr__(self) -> str:
         allow, names = list(self._allowed.prefixes), list(self._credentials)

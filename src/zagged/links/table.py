@@ -66,7 +66,7 @@ def materialize(
     if allow is None:
         schemes = {scheme(url) for url in {link.url for link in links.values()}}
         allow = ["/", "http://", "https://", *(f"{name}://" for name in schemes if name)]
-    reader = LinkReader(allow, {_OPTIONS: storage_options or {}})
+    reader = LinkReader(allow, {_OPTIONS: storage_options or {}}, "allow=[{0!r}]")
     for row, found in zip(links, reader.read(list(links.values())), strict=True):
         failed = isinstance(found, LinkError)
         data[row], errors[row] = (None, str(found)) if failed else (found, None)

@@ -13,6 +13,7 @@ from zagged.support.text import printable
 Location = str | os.PathLike[str]
 
 WEB = ("http", "https")
+ADVICE = "zagged.open(..., allow_links=[{0!r}]), or --allow {0} to the command"
 
 _URL = re.compile(r"((?:[a-zA-Z][\w+.-]*::)*[a-zA-Z][\w+.-]+)://([^/]*)(.*)", re.DOTALL)
 _SECRET_PARAMETER = re.compile(
@@ -79,12 +80,13 @@ def _is_under(place: str, prefix: str, separator: str) -> bool:
 class Allowed:
     """The files and folders that links may lead to. A prefix matches whole parts of a path."""
 
-    def __init__(self, prefixes: Sequence[Location]) -> None:
+    def __init__(self, prefixes: Sequence[Location], advice: str = ADVICE) -> None:
         if isinstance(prefixes, str | os.PathLike):
             prefixes = [prefixes]
         if not all(os.fspath(prefix) for prefix in prefixes):
             raise ValueError("An allowed prefix is empty. Name a folder, a file or a URL.")
         self.prefixes = tuple(normalise(prefix) for prefix in prefixes)
+        self.advice = advice
         self._folders = [os.path.realpath(p) for p in self.prefixes if not scheme(p)]
         self._urls = [p for p in self.prefixes if scheme(p)]
 
@@ -96,18 +98,14 @@ class Allowed:
             if any(_is_under(real, folder, os.sep) for folder in self._folders):
                 return real
             leads = "" if real == url else f"leads to {printable(real)}, which "
-            raise _refusal(leads, os.path.dirname(real))
+            raise self._refusal(leads, os.path.dirname(real))
         path = re.split("[?#]", url)[0] if protocol in WEB else url
         if is_chained(url) or _may_climb(path):
             raise LinkError("has '..' or '::' in it, so no allowed prefix covers it")
         if any(url == prefix or _is_under(path, prefix, "/") for prefix in self._urls):
             return url
-        raise _refusal("", path.rpartition("/")[0] + "/" if path.count("/") > 2 else path)
+        raise self._refusal("", path.rpartition("/")[0] + "/" if path.count("/") > 2 else path)
 
-
-def _refusal(leads: str, folder: str) -> LinkError:
-    folder = shown(folder)
-    return LinkError(
-        f"{leads}is outside the allowed prefixes. If you trust it, pass "
-        f"zagged.open(..., allow_links=[{folder!r}]), or --allow {folder} to the command"
-    )
+    def _refusal(self, leads: str, folder: str) -> LinkError:
+        advice = self.advice.format(shown(folder))
+        return LinkError(f"{leads}is outside the allowed prefixes. If you trust it, pass {advice}")

@@ -49,7 +49,9 @@ class WebSource(Source):
         self, url: str, options: Options, check: Callable[[str], object] | None = None
     ) -> None:
         if unknown := sorted(set(options) - {"headers", "params", "auth"}):
-            raise ValueError(f"A web server takes the options headers, params, auth; not {unknown}.")
+            raise ValueError(
+                f"A web server takes the options headers, params, auth; not {unknown}."
+            )
         self._url, self._options, self._check = url, options, check
         self._lock = threading.Lock()
         self._copy: _Copy | None = None

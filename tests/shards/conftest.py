@@ -1,0 +1,1 @@
+from tests.links.conftest import local, web, writable  # noqa: F401
