@@ -7,10 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from zagged.errors import CorruptionError
+from zagged.support.text import printable
+
 Bytes = bytes | bytearray | memoryview
 
 ROOT = "root"
 MAX_RECORD = 64 << 20  # the largest object that is read whole
+TEMPORARY = "tmp/"  # unfinished writes are listed here, and may be deleted once they are old
 
 
 class ObjectInfo(NamedTuple):
@@ -44,6 +48,10 @@ class Storage(ABC):
     @abstractmethod
     def get(self, name: str) -> bytes:
         """A whole object. One above `MAX_RECORD` bytes raises `CorruptionError`."""
+
+    def size(self, name: str) -> int:
+        """The length of an object, found without a listing."""
+        return len(self.get(name))
 
     @abstractmethod
     def create(self, name: str, data: Bytes) -> bool:
@@ -81,3 +89,16 @@ class Storage(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.url}>"
+
+
+def checked(name: str) -> str:
+    """`name`, if it stays inside a storage."""
+    if "\0" in name or not {"", ".", ".."}.isdisjoint(name.split("/")):
+        raise ValueError(f"'{printable(name)}' is not the name of an object.")
+    return name
+
+
+def check_record(name: str, size: int) -> None:
+    """Refuse to read an object of that size whole."""
+    if size > MAX_RECORD:
+        raise CorruptionError(f"{name} is larger than any record")

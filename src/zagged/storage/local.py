@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import resource
 import secrets
+import stat
+import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from filelock import FileLock
+from zagged.errors import MissingObjectError, StorageError
+from zagged.storage.base import ROOT, TEMPORARY, Bytes, ObjectInfo, Storage, check_record
+from zagged.storage.folder import LOCK, entries, inside, locked, open_entry
 
-from zagged.errors import CorruptionError, MissingObjectError, StorageError
-from zagged.storage.base import MAX_RECORD, ROOT, Bytes, ObjectInfo, Storage
+MOST_OPEN_FILES = 4096
 
-LOCK = "root.lock"
-OPEN_FILES = 64
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV)
+_ADVICE = {
+    errno.ENOSPC: "Free some space and try again; all commits are intact.",
+    errno.EDQUOT: "Free some space and try again; all commits are intact.",
+    errno.EACCES: "Check the folder's permissions.",
+    errno.EROFS: "Copy the repository to a writable place.",
+    errno.EIO: "Check the disk, then run `zagged verify`.",
+    errno.EMFILE: "Raise the limit with `ulimit -n`.",
+}
+
+# Every descriptor that a storage of this process keeps, oldest first.
+_kept: deque[tuple[weakref.ref[LocalStorage], str]] = deque()
 
 
 class _File:
@@ -39,51 +55,64 @@ class LocalStorage(Storage):
 
     def read(self, name: str, start: int, size: int) -> bytearray:
         buffer = bytearray(size)
-        file = self._files.get(name) or self._open(name)
-        if os.preadv(file.fd, (buffer,), start) != size:
-            self.read_into([(name, start, memoryview(buffer))])
+        file = self._files.get(name) or self._keep(name)
+        try:
+            if os.preadv(file.fd, (buffer,), start) == size:
+                return buffer
+        except (OSError, OverflowError):
+            pass  # the general path meets it again, and explains it
+        self.read_into([(name, start, memoryview(buffer))])
         return buffer
 
     def read_into(self, requests: Sequence[tuple[str, int, memoryview]]) -> None:
         for name, start, buffer in requests:
-            file = self._files.get(name) or self._open(name)
-            while (count := os.preadv(file.fd, (buffer,), start)) != len(buffer):
-                if not count:
-                    raise MissingObjectError(name, truncated=True)
-                start, buffer = start + count, buffer[count:]
+            file = self._files.get(name) or self._keep(name)
+            try:
+                while (count := os.preadv(file.fd, (buffer,), start)) != len(buffer):
+                    if not count:
+                        raise MissingObjectError(name, truncated=True)
+                    start, buffer = start + count, buffer[count:]
+            except (OSError, OverflowError) as error:
+                if isinstance(error, OSError) and error.errno != errno.EINVAL:
+                    raise self._failure(error, name) from error
+                raise MissingObjectError(name, truncated=True) from None  # no file is that long
 
     def get(self, name: str) -> bytes:
-        with self._explained(name), open(self._path(name), "rb") as file:
-            if os.fstat(file.fileno()).st_size > MAX_RECORD:
-                raise CorruptionError(f"{name} is larger than any record")
-            return file.read()
+        file = self._open(name)
+        with self._explained(name), open(file.fd, "rb", buffering=0, closefd=False) as stream:
+            check_record(name, os.fstat(file.fd).st_size)
+            return stream.readall()
+
+    def size(self, name: str) -> int:
+        file = self._open(name)
+        with self._explained(name):
+            return os.fstat(file.fd).st_size
 
     def create(self, name: str, data: Bytes) -> bool:
-        path = self._path(name)
         with self._explained(), self._written(data) as temporary:
-            _make_folder(os.path.dirname(path))
-            try:
-                os.link(temporary, path)
-            except FileExistsError:
-                return False
-            _sync_folder(os.path.dirname(path))
-        return True
+            for _ in range(3):  # a delete may take away a folder that was just made
+                with suppress(FileNotFoundError):
+                    return self._publish(temporary, name)
+            return self._publish(temporary, name)
 
     def list(self, prefix: str) -> Iterator[ObjectInfo]:
-        for folder, _, files in os.walk(self._path(prefix)):
-            for file in files:
-                path = os.path.join(folder, file)
-                name = os.path.relpath(path, self.url)
-                with suppress(FileNotFoundError):
-                    status = os.stat(path)
-                    if name != LOCK:
+        folders = [prefix]
+        while folders:
+            folder = folders.pop()
+            with suppress(MissingObjectError), self._explained(folder or "the folder"):
+                for name, status in entries(self.url, folder):
+                    if stat.S_ISDIR(status.st_mode):
+                        folders.append(name + "/")
+                    elif name != LOCK:
                         yield ObjectInfo(name, status.st_size, status.st_mtime)
 
     def delete(self, names: Iterable[str]) -> None:
         for name in names:
             self._files.pop(name, None)
             with self._explained(), suppress(FileNotFoundError):
-                os.unlink(self._path(name))
+                with inside(self.url, name) as (folder, last):
+                    os.unlink(last, dir_fd=folder)
+                self._prune(name.rpartition("/")[0])
 
     def read_root(self) -> tuple[bytes, Any] | None:
         try:
@@ -93,41 +122,74 @@ class LocalStorage(Storage):
         return data, data
 
     def swap_root(self, token: Any, data: bytes) -> Any:
-        with self._explained(), self._written(data) as temporary, FileLock(self._path(LOCK)):
+        with self._explained(), self._written(data) as (source, temporary), locked(self.url):
             current = self.read_root()
             if (current and current[1]) != token:
                 return None
-            os.replace(temporary, self._path(ROOT))
-            _sync_folder(self.url)
+            with inside(self.url, ROOT) as (folder, _):
+                os.replace(temporary, ROOT, src_dir_fd=source, dst_dir_fd=folder)
+                os.fsync(folder)
         return data
 
     def forget(self) -> None:
         self._files = {}
 
-    def _path(self, name: str) -> str:
-        return os.path.join(self.url, name)
-
     def _open(self, name: str) -> _File:
-        with self._explained(name):
-            file = _File(os.open(self._path(name), os.O_RDONLY))
-        if len(self._files) >= OPEN_FILES:
-            self._files = {}
-        self._files[name] = file
+        with self._explained(name), inside(self.url, name) as (folder, last):
+            return _File(open_entry(folder, last, os.O_RDONLY))
+
+    def _keep(self, name: str) -> _File:
+        """Open an object for many reads. All storages together keep a quarter of the limit."""
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        budget = min(limit // 4, MOST_OPEN_FILES) if limit > 0 else MOST_OPEN_FILES
+        with suppress(IndexError):  # another thread took the last one
+            while len(_kept) >= budget:
+                owner, oldest = _kept.popleft()
+                if storage := owner():
+                    storage._files.pop(oldest, None)
+        file = self._files[name] = self._open(name)
+        _kept.append((weakref.ref(self), name))
         return file
 
     @contextmanager
-    def _written(self, data: Bytes) -> Iterator[str]:
-        path = self._path(f"tmp/{secrets.token_hex(12)}")
-        _make_folder(os.path.dirname(path))
-        try:
-            with open(path, "xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            yield path
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(path)
+    def _written(self, data: Bytes) -> Iterator[tuple[int, str]]:
+        with inside(self.url, TEMPORARY + secrets.token_hex(12), make=True) as (folder, name):
+            try:
+                fd = open_entry(folder, name, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+                with open(fd, "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(fd)
+                yield folder, name
+            finally:
+                with suppress(OSError):  # what stays behind is left to gc
+                    os.unlink(name, dir_fd=folder)
+
+    def _publish(self, temporary: tuple[int, str], name: str) -> bool:
+        source, written = temporary
+        with inside(self.url, name, make=True) as (folder, last):
+            try:
+                os.link(written, last, src_dir_fd=source, dst_dir_fd=folder)
+            except FileExistsError:
+                return False
+            except OSError as error:
+                if error.errno not in _NO_HARD_LINKS:
+                    raise
+                with locked(self.url):
+                    with suppress(FileNotFoundError):
+                        os.lstat(last, dir_fd=folder)
+                        return False
+                    os.rename(written, last, src_dir_fd=source, dst_dir_fd=folder)
+            os.fsync(folder)
+        return True
+
+    def _prune(self, path: str) -> None:
+        """Remove `path` and the folders above it while they are empty, except the topmost."""
+        with suppress(OSError):
+            while "/" in path:
+                with inside(self.url, path) as (folder, last):
+                    os.rmdir(last, dir_fd=folder)
+                path = path.rpartition("/")[0]
 
     @contextmanager
     def _explained(self, reading: str | None = None) -> Iterator[None]:
@@ -138,21 +200,9 @@ class LocalStorage(Storage):
         except OSError as error:
             if reading and isinstance(error, FileNotFoundError | NotADirectoryError):
                 raise MissingObjectError(reading) from None
-            verb = "read" if reading else "write to"
-            raise StorageError(f"Cannot {verb} {self.url}: {error.strerror}.") from error
+            raise self._failure(error, reading) from error
 
-
-def _make_folder(path: str) -> None:
-    if not os.path.isdir(path):
-        _make_folder(os.path.dirname(path))
-        with suppress(FileExistsError):
-            os.mkdir(path)
-        _sync_folder(os.path.dirname(path))
-
-
-def _sync_folder(path: str) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
+    def _failure(self, error: OSError, reading: str | None) -> StorageError:
+        action = f"read {reading} of" if reading else "write to"
+        advice = _ADVICE.get(error.errno or 0, "")
+        return StorageError(f"Cannot {action} {self.url}: {error.strerror}. {advice}".strip())

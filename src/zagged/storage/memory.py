@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from zagged.errors import MissingObjectError, StorageError
-from zagged.storage.base import ROOT, Bytes, ObjectInfo, Storage
+from zagged.storage.base import ROOT, Bytes, ObjectInfo, Storage, check_record, checked
+from zagged.storage.forks import unforked_lock
 
 _named: dict[str, MemoryStorage] = {}
+_swapping = unforked_lock()
 
 
 class MemoryStorage(Storage):
@@ -19,7 +20,6 @@ class MemoryStorage(Storage):
     def __init__(self, url: str) -> None:
         self.url = url
         self._objects: dict[str, tuple[bytes, float]] = {}
-        self._lock = threading.Lock()
 
     @classmethod
     def named(cls, url: str) -> MemoryStorage:
@@ -30,20 +30,28 @@ class MemoryStorage(Storage):
 
     def read_into(self, requests: Sequence[tuple[str, int, memoryview]]) -> None:
         for name, start, buffer in requests:
-            data = memoryview(self.get(name))[start : start + len(buffer)]
+            data = memoryview(self._data(name))[start : start + len(buffer)]
             if len(data) < len(buffer):
                 raise MissingObjectError(name, truncated=True)
             buffer[:] = data
 
     def get(self, name: str) -> bytes:
+        data = self._data(name)
+        check_record(name, len(data))
+        return data
+
+    def size(self, name: str) -> int:
+        return len(self._data(name))
+
+    def _data(self, name: str) -> bytes:
         try:
-            return self._objects[name][0]
+            return self._objects[checked(name)][0]
         except KeyError:
             raise MissingObjectError(name) from None
 
     def create(self, name: str, data: Bytes) -> bool:
         new = (bytes(data), time.time())
-        return self._objects.setdefault(name, new) is new
+        return self._objects.setdefault(checked(name), new) is new
 
     def list(self, prefix: str) -> Iterator[ObjectInfo]:
         for name, (data, modified) in self._objects.copy().items():
@@ -52,14 +60,14 @@ class MemoryStorage(Storage):
 
     def delete(self, names: Iterable[str]) -> None:
         for name in names:
-            self._objects.pop(name, None)
+            self._objects.pop(checked(name), None)
 
     def read_root(self) -> tuple[bytes, Any] | None:
         found = self._objects.get(ROOT)
         return found and (found[0], found[0])
 
     def swap_root(self, token: Any, data: bytes) -> Any:
-        with self._lock:
+        with _swapping:
             current = self.read_root()
             if (current and current[1]) != token:
                 return None

@@ -1,0 +1,81 @@
+"""Copying a repository's objects from one storage to another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, NamedTuple
+
+from zagged.errors import ConflictError, CorruptionError, MissingObjectError
+from zagged.storage.base import Storage
+from zagged.support.progress import progress
+from zagged.support.threads import pool
+
+WORKERS = 16
+MEMORY = 128 << 20  # bytes of objects in flight; a larger object travels alone
+
+
+class Copied(NamedTuple):
+    objects: int  # sent by this run
+    bytes: int
+    skipped: int  # objects that the target already had
+
+
+def copy_repository(
+    source: Storage, target: Storage, objects: Mapping[str, int | None], root: bytes, token: Any
+) -> Copied:
+    """Send the objects that `target` lacks, then replace its root, which `token` came with.
+
+    `objects` maps each name to its size, or to None if that is not known. A target's objects are
+    whole or absent and its root changes last, so a copy that broke off is resumed by repeating it.
+    """
+    folders = {name.partition("/")[0] + "/" for name in objects}
+    present = {item.name: item.size for folder in folders for item in target.list(folder)}
+    for name, size in objects.items():
+        if size is not None and present.get(name, size) != size:
+            raise CorruptionError(
+                f"{name} has {present[name]:,} bytes in {target.url}, but {size:,} in "
+                f"{source.url}. Verify both, delete the damaged one and copy again."
+            )
+    names = [name for name in objects if name not in present]
+
+    def send(name: str) -> None:
+        target.create(name, source.read(name, 0, sizes[name]))
+
+    try:
+        found = pool("copy", WORKERS).map(lambda name: objects[name] or source.size(name), names)
+        sizes = dict(zip(names, found, strict=True))
+        _send_all(send, sizes)
+    except MissingObjectError as error:
+        raise CorruptionError(f"Cannot copy {source.url}: {error}.") from None
+    _publish(target, root, token)
+    return Copied(len(sizes), sum(sizes.values()), len(objects) - len(sizes))
+
+
+def _send_all(send: Callable[[str], None], sizes: Mapping[str, int]) -> None:
+    running: dict[Future, int] = {}
+    with progress("Copying", sum(sizes.values())) as advance:
+
+        def finish_some() -> None:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                future.result()
+                advance(running.pop(future))
+
+        try:
+            for name, size in sizes.items():
+                while running and (
+                    len(running) >= WORKERS or sum(running.values()) + size > MEMORY
+                ):
+                    finish_some()
+                running[pool("copy", WORKERS).submit(send, name)] = size
+            while running:
+                finish_some()
+        finally:
+            wait(running)
+
+
+def _publish(target: Storage, root: bytes, token: Any) -> None:
+    if target.swap_root(token, root) is None:
+        current = target.read_root()  # the swap may have happened all the same
+        if current is None or current[0] != root:
+            raise ConflictError(f"{target.url} changed during the copy. Copy again.")

@@ -1,0 +1,91 @@
+"""Retrying requests, and explaining their failures without giving away a secret."""
+
+from __future__ import annotations
+
+import random
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+from zagged.errors import StorageError, ZaggedError
+from zagged.support.text import printable
+
+T = TypeVar("T")
+
+FIRST_PAUSE = 0.05  # seconds, doubled for each retry
+LONGEST_PAUSE = 5.0
+PATIENCE = 120.0  # seconds after which no further retry starts
+
+_jitter = random.SystemRandom()  # neither uses up the caller's seeded numbers nor repeats in forks
+
+
+class TransientError(StorageError):
+    """A failure that another attempt may not meet."""
+
+
+def attempt(request: Callable[[], T], explain: Callable[[Exception], Exception], retries: int) -> T:
+    """Run `request`, again after each transient failure, up to `retries` times.
+
+    Libraries quote URLs and credentials in their errors, so those are replaced and never chained.
+    """
+    pause, deadline = FIRST_PAUSE, time.monotonic() + PATIENCE
+    while True:
+        try:
+            return request()
+        except Exception as error:
+            failure = error if isinstance(error, ZaggedError | MemoryError) else explain(error)
+        failure.__context__ = None
+        if not isinstance(failure, TransientError):
+            raise failure
+        if retries <= 0 or time.monotonic() > deadline:
+            raise StorageError(*failure.args)
+        time.sleep(pause * _jitter.uniform(0.5, 1))
+        pause, retries = min(2 * pause, LONGEST_PAUSE), retries - 1
+
+
+def unreachable(url: str) -> StorageError:
+    return TransientError(
+        f"Cannot reach the server of {url}. Check its address, and that it is running."
+    )
+
+
+def refused(url: str, detail: str) -> StorageError:
+    return StorageError(
+        f"Access to {url} was refused ({detail}). Check the credentials and their permissions."
+    )
+
+
+def status_failure(url: str, status: int, code: str = "") -> StorageError:
+    """The error for an HTTP status and, from an object store, its error code."""
+    detail = f"HTTP {status} {code}".strip()
+    if status in (401, 403):
+        return refused(url, detail)
+    if status in (408, 429, 500, 502, 503, 504):
+        return TransientError(f"The server of {url} keeps failing ({detail}). Try again later.")
+    return StorageError(f"The server of {url} rejected a request ({detail}).")
+
+
+def public(text: str) -> str:
+    """`text` with no user, password or query in its URLs."""
+    text = re.sub(r"(?<=://)(?:[^/\s]*|[^/\s:]*:(?!\d*/|:)\S*)@", "", text)
+    return re.sub(r"(://[^\s?]*)\?(?:(?!::)\S)*", r"\1", text)
+
+
+def summary(error: Exception, url: str, options: Mapping[str, Any]) -> str:
+    """The first line of a library's error, without any text of the options or the URL's secrets."""
+    line = public(str(error).strip().partition("\n")[0]) or type(error).__name__
+    hidden = [*_texts(options), *re.findall(r"://[^/:]*:(.*)@", url), *re.findall("=([^&]*)", url)]
+    for secret in sorted({*hidden, *map(unquote, hidden)}, key=len, reverse=True):
+        if len(secret) > 3:
+            line = line.replace(secret, "***")
+    return printable(line[:300]).rstrip(".")
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)

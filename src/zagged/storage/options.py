@@ -1,0 +1,33 @@
+"""The `storage_options` that every storage understands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from zagged.support.text import some
+
+COMMON = {"cache_size": 128 << 20, "retries": 6}
+
+
+def common(options: Mapping[str, Any], name: str) -> int:
+    """The value of one of the common options."""
+    value = options.get(name, COMMON[name])
+    if isinstance(value, str) and value.isdecimal():  # as the command line gives it
+        value = int(value)
+    if not isinstance(value, int) or value < 0:
+        raise ValueError(f"The storage option {name!r} must be a whole number, 0 or more.")
+    return value
+
+
+def particular(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are not common."""
+    return {name: value for name, value in options.items() if name not in COMMON}
+
+
+def refuse_unknown(url: str, options: Mapping[str, Any], known: Iterable[str] = ()) -> None:
+    known = [*known, *COMMON]
+    if unknown := [name for name in options if name not in known]:
+        raise ValueError(
+            f"Unknown storage options for {url}: {some(unknown)}. It takes {', '.join(known)}."
+        )

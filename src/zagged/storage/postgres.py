@@ -1,0 +1,188 @@
+"""A repository in one table of a PostgreSQL database."""
+
+from __future__ import annotations
+
+import re
+import threading
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from zagged.errors import StorageError
+from zagged.storage.database import DatabaseStorage
+from zagged.storage.failures import TransientError, public, refused, summary, unreachable
+from zagged.storage.forks import PerProcess
+from zagged.storage.keyvalue import KeyValues, LimitError
+from zagged.storage.options import particular, refuse_unknown
+from zagged.support.extras import require
+
+CONNECTIONS = 4  # per storage and process
+DEFAULT_TABLE = "zagged"
+
+_TIME_OR_SIZE = ("57014", "25P04", "54000", "53200")  # SQLSTATE codes
+_PASSING = ("08", "40", "53300", "55P03", "57P")
+
+
+class PostgresStorage(DatabaseStorage):
+    """`postgresql://user:password@host/database?table=name`, and libpq's other parameters."""
+
+    def __init__(self, location: str, options: Mapping[str, Any]) -> None:
+        super().__init__(location, options)
+        self._database = Postgres(location, particular(options))
+        self.url = self._database.url
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.turns = threading.Semaphore(CONNECTIONS)
+        self.idle: list[Any] = []
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self.idle.pop().close()
+
+    __del__ = close
+
+
+class Postgres(KeyValues):
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        self._psycopg = psycopg = require("psycopg", "postgres")
+        base, _, query = url.partition("?")
+        tables = [part[6:] for part in query.split("&") if part.startswith("table=")]
+        rest = "&".join(part for part in query.split("&") if not part.startswith("table="))
+        self._parameters = {"connect_timeout": 10, **self._parse(f"{base}?{rest}".rstrip("?"))}
+        known = [option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()]
+        refuse_unknown(public(base), options, ["table", *known])
+        table = options.pop("table", tables[-1] if tables else DEFAULT_TABLE)
+        if not re.fullmatch(r"(\w{1,63}\.)?\w{1,63}", table, re.ASCII):
+            raise ValueError("Name the table as 'name' or 'schema.name', in letters, digits and _.")
+        self._parameters |= options
+        self._table = ".".join(f'"{part}"' for part in table.split("."))
+        self._lock_space = _lock_number(table.rpartition(".")[2].encode())
+        self._pools: PerProcess[_Pool] = PerProcess()
+        self.url = public(base) + ("" if table == DEFAULT_TABLE else f"?table={table}")
+
+    def read(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        query = f"SELECT key, value FROM {self._table} WHERE key >= %b AND key < %b ORDER BY key"
+        with self._connection() as connection:
+            try:
+                found = connection.execute(f"{query} LIMIT %s", (start, stop, limit), binary=True)
+            except self._psycopg.errors.UndefinedTable:
+                return []
+            return found.fetchall()
+
+    def write(
+        self, expected: Mapping[bytes, bytes | None], changes: Mapping[bytes, bytes | None]
+    ) -> bool:
+        with self._connection() as connection:
+            try:
+                return self._write(connection, expected, changes)
+            except self._psycopg.errors.UndefinedTable:
+                self._create_table(connection)
+                return self._write(connection, expected, changes)
+
+    def now(self) -> float:
+        with self._connection() as connection:
+            return connection.execute("SELECT clock_timestamp()").fetchone()[0].timestamp()
+
+    def explain(self, error: Exception) -> Exception:
+        state, text = getattr(error, "sqlstate", None) or "", str(error)
+        reason = summary(error, "", {"password": self._parameters.get("password")})
+        if state in _TIME_OR_SIZE:
+            return LimitError(f"Even the smallest batch is too much for {self.url}: {reason}.")
+        if state == "42501":
+            return refused(self.url, reason)
+        if state.startswith(_PASSING):
+            return TransientError(f"Cannot use {self.url}: {reason}. Try again later.")
+        if state or not isinstance(error, self._psycopg.OperationalError):
+            return StorageError(f"Cannot use {self.url}: {reason}.")
+        # A failure to connect has no code.
+        if re.search(r'database ".*" does not exist', text):
+            return StorageError(f"The database of {self.url} does not exist. Create it first.")
+        if re.search(r"authentication|password|pg_hba|role \"|permission denied", text):
+            return refused(self.url, "the login failed")
+        if "too many clients" in text or "connection slots" in text:
+            return TransientError(f"The server of {self.url} has no free connection.")
+        if re.search(r"certificate|support SSL|invalid \w+ value", text):
+            return StorageError(f"Cannot connect to {self.url}: {reason}.")
+        return unreachable(self.url)
+
+    def _parse(self, url: str) -> dict[str, Any]:
+        # libpq would take a piece of such a password for the host, and quote it in errors.
+        if not re.search(r"://[^?]*[/@][^?]*@|://[^/@]*:[^/@]*\?.*@", url):
+            with suppress(self._psycopg.Error):
+                return self._psycopg.conninfo.conninfo_to_dict(url)
+        raise ValueError(
+            "Write the URL as postgresql://user:password@host:port/database?table=name, with "
+            "special characters percent-encoded and only libpq's parameters beside 'table'."
+        )
+
+    def _write(
+        self, connection: Any, expected: Mapping[bytes, Any], changes: Mapping[bytes, Any]
+    ) -> bool:
+        table = self._table
+        with connection.transaction():
+            self._lock(connection, *expected)
+            if expected:
+                query = f"SELECT key, value FROM {table} WHERE key = ANY(%b)"
+                found = dict(connection.execute(query, ([*expected],), binary=True).fetchall())
+                if any(found.get(key) != value for key, value in expected.items()):
+                    return False
+            if removed := [key for key, value in changes.items() if value is None]:
+                connection.execute(f"DELETE FROM {table} WHERE key = ANY(%b)", (removed,))
+            if added := {key: value for key, value in changes.items() if value is not None}:
+                connection.execute(
+                    f"INSERT INTO {table} SELECT * FROM unnest(%b::bytea[], %b::bytea[]) "
+                    "ON CONFLICT (key) DO UPDATE SET value = excluded.value",
+                    ([*added], [*added.values()]),
+                )
+        return True
+
+    def _lock(self, connection: Any, *keys: bytes) -> None:
+        """Unlike a row lock, an advisory one also holds for a key that has no row."""
+        for number in sorted(map(_lock_number, keys)):
+            query = "SELECT pg_advisory_xact_lock(%s::int, %s::int)"
+            connection.execute(query, (self._lock_space, number))
+
+    def _create_table(self, connection: Any) -> None:
+        with connection.transaction():
+            self._lock(connection, b"")
+            connection.execute(
+                f"CREATE TABLE IF NOT EXISTS {self._table} "
+                "(key bytea PRIMARY KEY, value bytea NOT NULL)"
+            )
+            # The values are compressed already.
+            connection.execute(f"ALTER TABLE {self._table} ALTER value SET STORAGE EXTERNAL")
+
+    @contextmanager
+    def _connection(self) -> Iterator[Any]:
+        pool = self._pools.get(_Pool)
+        with pool.turns:
+            try:
+                connection = pool.idle.pop()
+            except IndexError:
+                connection = self._connect()
+            try:
+                yield connection
+            except BaseException:
+                if connection.broken:  # the server restarted, so the others are broken too
+                    pool.close()
+                connection.close()
+                raise
+            pool.idle.append(connection)
+
+    def _connect(self) -> Any:
+        connection = self._psycopg.connect(autocommit=True, **self._parameters)
+        # A write must see what was committed while it waited for its locks.
+        connection.isolation_level = self._psycopg.IsolationLevel.READ_COMMITTED
+        connection.execute(
+            "SELECT set_config('synchronous_commit', 'on', false) "
+            "WHERE current_setting('synchronous_commit') = 'off'"
+        )
+        return connection
+
+
+def _lock_number(key: bytes) -> int:
+    return zlib.crc32(key) >> 1

@@ -1,0 +1,53 @@
+"""Planning reads: pure functions from the ranges that are wanted to the requests that are sent."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from operator import itemgetter
+
+Request = tuple[str, int, memoryview]
+
+
+class Span:
+    """A stretch of one object that covers `requests`, which are in order of their starts."""
+
+    __slots__ = ("longest", "name", "requests", "start", "stop")
+
+    def __init__(self, name: str, start: int) -> None:
+        self.name = name
+        self.start = self.stop = start
+        self.requests: list[Request] = []
+        self.longest = 0
+
+    def fill(self, start: int, data: memoryview) -> None:
+        """Copy `data`, which lies at `start` in the object, to the requests that it overlaps."""
+        stop = start + len(data)
+        first = bisect_left(self.requests, start - self.longest, key=itemgetter(1))
+        last = bisect_left(self.requests, stop, key=itemgetter(1))
+        for _, offset, buffer in self.requests[first:last]:
+            low, high = max(offset, start), min(offset + len(buffer), stop)
+            if low < high:
+                buffer[low - offset : high - offset] = data[low - start : high - start]
+
+
+def merge(requests: Iterable[Request], gap: int) -> list[Span]:
+    """Join the requests that lie at most `gap` bytes apart in one object."""
+    spans: list[Span] = []
+    span = None
+    for request in sorted(requests, key=itemgetter(0, 1)):
+        name, start, buffer = request
+        if span is None or name != span.name or start > span.stop + gap:
+            spans.append(span := Span(name, start))
+        span.requests.append(request)
+        span.stop = max(span.stop, start + len(buffer))
+        span.longest = max(span.longest, len(buffer))
+    return spans
+
+
+def split(start: int, stop: int, most: int) -> Iterator[tuple[int, int]]:
+    """The fewest equal pieces of at most `most` bytes."""
+    count = -((start - stop) // most)
+    if count > 0:
+        yield from pairwise(start + (stop - start) * i // count for i in range(count + 1))

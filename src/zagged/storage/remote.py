@@ -1,0 +1,163 @@
+"""Planned reads, for every storage whose requests are dear."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+from zagged.errors import MissingObjectError
+from zagged.storage.base import Storage, checked
+from zagged.storage.failures import attempt
+from zagged.storage.forks import PerProcess
+from zagged.storage.options import common
+from zagged.storage.ranges import Request, Span, merge, split
+from zagged.storage.readahead import LARGE, Reading, Stream
+from zagged.support.cache import Cache
+from zagged.support.threads import pool
+
+T = TypeVar("T")
+
+CACHED = "packs/"  # other names may be deleted and used again
+PIECE = 8 << 20  # the most that one request asks for
+SMALL_REQUESTS = 128  # in flight at once, in the whole process
+LARGE_REQUESTS = 12
+FEW_SPANS = 16  # a call with more is a random batch, whose small reads start no read-ahead
+ENTRY = 300  # bytes that a cache entry costs beyond its data
+
+
+class RemoteStorage(Storage):
+    """Merges ranges, fetches them concurrently, reads ahead in scans and caches parts of packs.
+
+    The cache holds `(name, start, size)`: the bytes of a small read; `(name, (start, stop))`: the
+    future of a window that was read ahead; and `name`: a `Reading`.
+    """
+
+    remote = True
+    gap = 128 << 10  # fetching this much in vain is cheaper than another request
+
+    def __init__(self, location: str, options: Mapping[str, Any]) -> None:
+        self._location = location  # as given, secrets included
+        self._options = dict(options)
+        self._retries = common(options, "retries")
+        self._cache_size = common(options, "cache_size")
+        self._caches: PerProcess[Cache[Any]] = PerProcess()  # a parent's futures never finish
+        self._scan: Stream | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._location, self._options)
+
+    @abstractmethod
+    def _fetch(self, name: str, start: int, stop: int) -> tuple[Any, int | None]:
+        """A buffer of the range, cut off at the object's end, and the object's size if known."""
+
+    @abstractmethod
+    def _explain(self, error: Exception) -> Exception:
+        """The error to raise in the place of a library's."""
+
+    def _attempt(self, request: Callable[[], T]) -> T:
+        return attempt(request, self._explain, self._retries)
+
+    @property
+    def _cache(self) -> Cache[Any]:
+        return self._caches.get(lambda: Cache(self._cache_size))
+
+    def forget(self) -> None:
+        self._cache.clear()
+        self._scan = None
+
+    def read_into(self, requests: Sequence[Request]) -> None:
+        cache = self._cache
+        wanted = []
+        for request in requests:
+            name, start, buffer = request
+            if (data := cache.get((name, start, len(buffer)))) is not None:
+                buffer[:] = data
+            elif len(buffer):
+                wanted.append(request)
+        spans = merge(wanted, self.gap)
+        pieces: list[tuple[Span, int, int]] = []
+        windows: list[tuple[Span, int, int, int, Future]] = []
+        for span in spans:
+            position = span.start
+            for origin, stop, window in self._windows(span):
+                start, stop = max(origin, position), min(stop, span.stop)
+                if start < stop:
+                    pieces += [(span, *piece) for piece in split(position, start, PIECE)]
+                    windows.append((span, start, stop, origin, window))
+                    position = stop
+            pieces += [(span, *piece) for piece in split(position, span.stop, PIECE)]
+
+        here = pieces[:1] if self.remote else pieces
+        running = [
+            _submit(piece[2] - piece[1], self._fill, *piece) for piece in pieces[len(here) :]
+        ]
+        try:
+            for span in spans:
+                if len(spans) <= FEW_SPANS or span.stop - span.start >= LARGE:
+                    self._read_ahead(span)
+            for piece in here:
+                self._fill(*piece)
+            for span, start, stop, origin, window in windows:
+                if window.exception() is None:
+                    _deliver(span, start, stop, window.result()[start - origin : stop - origin])
+                else:  # the failure may be long past
+                    self._fill(span, start, stop)
+            for future in running:
+                future.result()
+        finally:  # nothing may write to the buffers after this call
+            if running:
+                wait([future for future in running if not future.cancel()])
+        for name, start, buffer in wanted:
+            if len(buffer) < LARGE and name.startswith(CACHED):
+                cache.put((name, start, len(buffer)), bytes(buffer), len(buffer) + ENTRY)
+
+    def _fill(self, span: Span, start: int, stop: int) -> None:
+        _deliver(span, start, stop, self._range(span.name, start, stop))
+
+    def _range(self, name: str, start: int, stop: int) -> memoryview:
+        reading = self._cache.get(checked(name))
+        if start >= (1 << 62 if reading is None or reading.size is None else reading.size):
+            return memoryview(b"")
+        data, size = self._fetch(name, start, stop)
+        if reading := self._cache.get(name):
+            reading.size = reading.size or size
+        return memoryview(data)
+
+    def _windows(self, span: Span) -> Iterator[tuple[int, int, Future]]:
+        """The windows read ahead that overlap `span`, in order."""
+        if (reading := self._cache.get(span.name)) is None:
+            return
+        for start, stop in reading.windows:
+            if start < span.stop and stop > span.start:
+                if window := self._cache.get((span.name, (start, stop))):
+                    yield start, stop, window
+                else:
+                    reading.windows = tuple(w for w in reading.windows if w != (start, stop))
+
+    def _read_ahead(self, span: Span) -> None:
+        if not (self.remote and span.name.startswith(CACHED)):
+            return
+        cache, name = self._cache, span.name
+        if (reading := cache.get(name)) is None:
+            cache.put(name, reading := Reading(), 8 * ENTRY)
+        stream = reading.follow(span.start, span.stop, self._scan)
+        if stream.scanning or span.stop - span.start >= LARGE:
+            self._scan = stream if stream.scanning else None
+        for start, stop in reading.advance(stream, min(PIECE, self._cache_size // 16)):
+            if cache.get((name, (start, stop))) is None:
+                window = _submit(stop - start, self._range, name, start, stop)
+                cache.put((name, (start, stop)), window, stop - start)
+
+
+def _submit(size: int, function: Callable[..., T], *arguments: Any) -> Future[T]:
+    """Large requests have a smaller pool, which bounds the bytes in flight."""
+    workers = pool("bulk", LARGE_REQUESTS) if size >= LARGE else pool("fetch", SMALL_REQUESTS)
+    return workers.submit(function, *arguments)
+
+
+def _deliver(span: Span, start: int, stop: int, data: memoryview) -> None:
+    if len(data) < stop - start:
+        raise MissingObjectError(span.name, truncated=True)
+    span.fill(start, data)
