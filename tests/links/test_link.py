@@ -105,6 +105,6 @@ def test_a_reader_shows_no_secret():
 
 
 def test_importing_links_and_shards_loads_no_heavy_package():
-    heavy = "{'fsspec', 'pandas', 'obstore', 'requests', 'pyarrow', 'torch'}"
+    heavy = "{'fsspec', 'pandas', 'obstore', 'aiohttp', 'pyarrow', 'torch'}"
     code = f"import sys, zagged.links, zagged.shards; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

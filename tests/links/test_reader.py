@@ -44,9 +44,9 @@ def test_ranges_equal_slices_and_a_short_one_spoils_no_other(site):
 
 
 def test_whole_empty_and_missing_files(site):
-    site.put("a b+ü.bin", b"abc")
+    site.put("a b+ü[1].bin", b"abc")
     site.put("empty", b"")
-    names = ["a b+ü.bin", "gone", "empty"]
+    names = ["a b+ü[1].bin", "gone", "empty"]
     whole, gone, empty = site.reader().read([site.link(name) for name in names])
     assert (whole, empty) == (b"abc", b"")
     assert_error(gone, "gone", "does not exist")

@@ -18,7 +18,7 @@ from typing import Any
 from zagged.links.sources import Options, Source
 from zagged.links.systems import FsspecSystem, LocalSystem, System, already_there
 from zagged.links.urls import WEB, Location, is_chained, normalise, scheme, shown
-from zagged.links.web import WebSource
+from zagged.storage.bucket_options import STORES
 
 MAX_FILES = 1_000_000  # that the braces of one pattern may name
 
@@ -32,6 +32,10 @@ def _system(url: str, options: Options | None) -> System:
         return LocalSystem()
     if protocol in WEB:
         raise OSError(f"{shown(url)} is on a web server, where files can be read by name only.")
+    if protocol in STORES:
+        from zagged.links.buckets import BucketSystem
+
+        return BucketSystem(url, options or {})
     return FsspecSystem(url, options or {})
 
 
@@ -40,6 +44,8 @@ def source(
 ) -> Source:
     """The file at a normalised `url`, to read ranges of. `check` may refuse a redirect's target."""
     if scheme(url) in WEB and not is_chained(url):
+        from zagged.links.web import WebSource
+
         return WebSource(url, options or {}, check)
     return _system(url, options).source(url)
 

@@ -15,7 +15,11 @@ from zagged.links.urls import ADVICE, Allowed, Location, scheme
 from zagged.support.cache import Cache
 from zagged.support.threads import pool
 
-REMOTE_FILES = 16  # read at the same time
+FILES = 16  # read at the same time
+
+
+def _is_search(link: Link) -> bool:
+    return link.member is not None and link.offset is None
 
 
 class LinkReader:
@@ -75,8 +79,10 @@ class LinkReader:
                     found = LinkError(f"{links[row]}: {found}.")
                 results[row] = found
 
-        if len(groups) > 1 and any(scheme(url) for url, _ in groups):
-            list(pool("link-files", REMOTE_FILES).map(follow, groups.values()))
+        # Small reads of local files are over before a thread could take them.
+        slow = (scheme(url) or _is_search(links[rows[0]]) for (url, _), rows in groups.items())
+        if len(groups) > 1 and any(slow):
+            list(pool("link-files", FILES).map(follow, groups.values()))
         else:
             for rows in groups.values():
                 follow(rows)

@@ -7,79 +7,118 @@ import re
 import tempfile
 import threading
 from collections.abc import Callable
-from functools import cache
-from typing import Any
+from contextlib import closing
+from typing import Any, TypeVar
 from urllib.parse import urljoin, urlsplit
 
-from zagged.errors import LinkError
+import fsspec
+from fsspec.asyn import get_loop, sync
+
+from zagged.errors import LinkError, StorageError
 from zagged.links.limits import MAX_REDIRECTS
 from zagged.links.sources import Options, Source, Status
 from zagged.links.urls import WEB, scheme, shown
+from zagged.storage.failures import attempt, status_failure, summary, unreachable
+from zagged.storage.forks import PerProcess
+from zagged.storage.options import common, particular, refuse_unknown
+from zagged.storage.web import OPTIONS
 from zagged.support.extras import require
 
-TIMEOUT = 60  # seconds of silence
+T = TypeVar("T")
+
+_CREDENTIALS = ("headers", "auth", "cookies", "params")
 _STEP = 1 << 20
 
+_systems: PerProcess[Any] = PerProcess()
 
-@cache
-def _session(process: int) -> Any:
-    """One per process, since a forked child must not share its parent's connections."""
-    requests = require("requests", "cloud")
-    from http.cookiejar import DefaultCookiePolicy
 
-    class Session(requests.Session):  # type: ignore[name-defined]
-        def get_redirect_target(self, response: Any) -> None:
-            """Otherwise requests reads all of a redirect's body, even if it won't follow."""
+def _connect() -> Any:
+    """Its session serves every link, so it keeps no cookies."""
+    aiohttp = require("aiohttp", "cloud")
+    client = {
+        "timeout": aiohttp.ClientTimeout(sock_connect=10, sock_read=60),
+        "cookie_jar": aiohttp.DummyCookieJar(loop=get_loop()),
+        "auto_decompress": False,  # a `.gz` may be labelled as gzip-encoded
+    }
+    return fsspec.filesystem("http", client_kwargs=client, skip_instance_cache=True)
 
-    session = Session()
-    session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
-    retries = requests.adapters.Retry(
-        3, backoff_factor=0.05, status_forcelist=(429, 502, 503, 504), raise_on_status=False
-    ).new(respect_retry_after_header=False)
-    for protocol in WEB:
-        adapter = requests.adapters.HTTPAdapter(pool_maxsize=64, max_retries=retries)
-        session.mount(f"{protocol}://", adapter)
-    return session
+
+class _Answer:
+    """The answer to one GET, with a body that is read on demand."""
+
+    def __init__(self, url: str, keywords: dict[str, Any]) -> None:
+        system = _systems.get(_connect)
+
+        async def get() -> Any:
+            return await (await system.set_session()).get(url, allow_redirects=False, **keywords)
+
+        self._loop = system.loop
+        self._response = sync(self._loop, get)
+        self.status: int = self._response.status
+        self.headers = self._response.headers
+        self.size: int | None = self._response.content_length
+
+    def read(self, size: int) -> bytes:
+        async def read() -> bytes:
+            parts, left = [], size
+            while left and (data := await self._response.content.read(left)):
+                parts.append(data)
+                left -= len(data)
+            return b"".join(parts)
+
+        return sync(self._loop, read)
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._response.release)
 
 
 class WebSource(Source):
-    """The options are `headers`, `params` and `auth`. None of them goes on to another server."""
+    """Takes the options of a repository on a web server. No credential goes on to another server."""
 
     def __init__(
         self, url: str, options: Options, check: Callable[[str], object] | None = None
     ) -> None:
-        if unknown := sorted(set(options) - {"headers", "params", "auth"}):
-            raise ValueError(
-                f"A web server takes the options headers, params, auth; not {unknown}."
-            )
-        self._url, self._options, self._check = url, options, check
+        self._keywords = particular(options)
+        self._keywords |= self._keywords.pop("client_kwargs", {})
+        refuse_unknown(shown(url), self._keywords, OPTIONS)
+        self._url, self._check, self._retries = url, check, common(options, "retries")
+        self._aiohttp = require("aiohttp", "cloud")
         self._lock = threading.Lock()
         self._copy: _Copy | None = None
 
-    def _get(self, wanted: str | None) -> Any:
-        url, options = self._url, dict(self._options)
+    def _attempt(self, request: Callable[[], T]) -> T:
+        return attempt(request, self._explain, self._retries)
+
+    def _explain(self, error: Exception) -> Exception:
+        http = self._aiohttp
+        if isinstance(error, FileNotFoundError):
+            return error
+        broke = isinstance(error, http.ClientConnectionError | http.ClientPayloadError)
+        if broke and not isinstance(error, http.ClientSSLError):
+            return unreachable(shown(self._url))
+        reason = summary(error, self._url, self._keywords)
+        return StorageError(f"Cannot read {shown(self._url)}: {reason}.")
+
+    def _get(self, wanted: str | None) -> _Answer:
+        url, keywords = self._url, self._keywords
+        headers = {"Accept-Encoding": "identity"} | ({"Range": wanted} if wanted else {})
         for _ in range(MAX_REDIRECTS + 1):
-            headers = {"Accept-Encoding": "identity", "Range": wanted}
-            arguments = options | {"headers": dict(options.get("headers", {})) | headers}
-            try:
-                response = _session(os.getpid()).get(
-                    url, **arguments, stream=True, allow_redirects=False, timeout=TIMEOUT
-                )
-            except OSError as error:  # its text may hold a signed URL
-                raise OSError(f"no answer from {shown(url)} ({type(error).__name__})") from None
-            status = response.status_code
-            if status in (200, 206, 416):
-                return response
-            response.close()
-            if not response.is_redirect:
-                kind = FileNotFoundError if status in (404, 410) else OSError
-                raise kind(f"{shown(url)} answered {status}")
-            target = urljoin(url, response.headers["Location"])
+            answer = _Answer(
+                url, keywords | {"headers": {**keywords.get("headers", {}), **headers}}
+            )
+            if answer.status == 200 or (wanted and answer.status in (206, 416)):
+                return answer
+            answer.close()
+            if answer.status in (404, 410):
+                raise FileNotFoundError(f"{shown(url)} does not exist.")
+            if answer.status not in (301, 302, 303, 307, 308) or "Location" not in answer.headers:
+                raise status_failure(shown(url), answer.status)
+            target = urljoin(url, answer.headers["Location"])
             self._allow_redirect(target)
             if urlsplit(target)[:2] != urlsplit(url)[:2]:
-                options = {}
+                keywords = {k: value for k, value in keywords.items() if k not in _CREDENTIALS}
             url = target
-        raise OSError(f"{shown(self._url)} redirects more than {MAX_REDIRECTS} times")
+        raise StorageError(f"{shown(self._url)} redirects more than {MAX_REDIRECTS} times.")
 
     def _allow_redirect(self, target: str) -> None:
         try:
@@ -94,46 +133,41 @@ class WebSource(Source):
         """A range and what the answer tells of the file; None if the server ignores ranges."""
         if self._copy is not None:
             return None
-        response = self._get(f"bytes={start}-{start + size - 1}")
-        if response.status_code == 200:
-            with self._lock:
-                if self._copy is None:
-                    self._copy = _Copy(response)
-                    return None
-            response.close()
-            return None
-        with response:
-            if response.status_code == 416:
-                return b"", Status(0, None)
-            sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
+        answer = self._get(f"bytes={start}-{start + size - 1}")
+        with self._lock:
+            if answer.status == 200 and self._copy is None:
+                self._copy = _Copy(answer)
+                return None
+        with closing(answer):
+            if answer.status != 206:
+                return None if answer.status == 200 else (b"", Status(0, None))
+            sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", answer.headers.get("Content-Range", ""))
             if not sent or int(sent[1]) != start:
-                raise OSError(f"{shown(self._url)} sent another range than was asked for")
-            tag = response.headers.get("ETag", "W/")
-            status = Status(int(sent[2]), None if tag.startswith("W/") else tag)
-            return _body(response, size)[:size], status
+                raise StorageError(f"{shown(self._url)} sent another range than was asked for.")
+            tag = answer.headers.get("ETag", "W/")
+            return answer.read(size), Status(int(sent[2]), None if tag.startswith("W/") else tag)
+
+    def _from_copy(self, function: Callable[[Any], T]) -> T:
+        with self._lock:
+            return attempt(lambda: function(self._copy), self._explain, 0)
 
     def fetch(self, start: int, size: int) -> bytes:
-        if answer := self._range(start, size):
-            return answer[0]
-        assert self._copy is not None
-        with self._lock:
-            return self._copy.read(start, size)
+        found = self._attempt(lambda: self._range(start, size))
+        return found[0] if found else self._from_copy(lambda copy: copy.read(start, size))
 
     def stat(self) -> Status:
-        if answer := self._range(0, 1):
-            return answer[1]
-        assert self._copy is not None
-        with self._lock:
-            return Status(self._copy.size(), None)
+        found = self._attempt(lambda: self._range(0, 1))
+        return found[1] if found else Status(self._from_copy(_Copy.size), None)
 
     def whole(self, limit: int) -> bytes | None:
-        with self._get(None) as response:
-            if response.status_code != 200:
-                raise OSError(f"{shown(self._url)} answered {response.status_code}")
-            if int(response.headers.get("Content-Length", 0)) > limit:
-                return None
-            data = _body(response, limit)
-        return None if len(data) > limit else data
+        def request() -> bytes | None:
+            with closing(self._get(None)) as answer:
+                if (answer.size or 0) > limit:
+                    return None
+                data = answer.read(limit + 1)
+                return None if len(data) > limit else data
+
+        return self._attempt(request)
 
     def close(self) -> None:
         if self._copy is not None:
@@ -141,33 +175,16 @@ class WebSource(Source):
             self._copy = None
 
 
-def _piece(response: Any, size: int) -> bytes:
-    """The bytes as they were sent: a `.gz` may be labelled as gzip-encoded."""
-    try:
-        return response.raw.read(size, decode_content=False)
-    except require("urllib3", "cloud").exceptions.HTTPError as error:
-        raise OSError(f"the server's answer broke off ({type(error).__name__})") from None
-
-
-def _body(response: Any, limit: int) -> bytes:
-    """The body, or its first `limit + 1` bytes."""
-    parts, left = [], limit + 1
-    while left and (data := _piece(response, min(left, 16 * _STEP))):
-        parts.append(data)
-        left -= len(data)
-    return b"".join(parts)
-
-
 class _Copy:
     """The answer of a server that ignores ranges, saved to disk as far as it is needed."""
 
-    def __init__(self, response: Any) -> None:
-        self._response = response
+    def __init__(self, answer: _Answer) -> None:
+        self._answer = answer
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
 
     def _save(self, end: int) -> int:
         saved = self._file.seek(0, os.SEEK_END)
-        while saved < end and (data := _piece(self._response, _STEP)):
+        while saved < end and (data := self._answer.read(_STEP)):
             saved += self._file.write(data)
         return saved
 
@@ -178,8 +195,8 @@ class _Copy:
         return self._file.read(size)
 
     def size(self) -> int:
-        return int(self._response.headers.get("Content-Length") or self._save(2**63))
+        return self._answer.size or self._save(2**63)
 
     def close(self) -> None:
-        self._response.close()
+        self._answer.close()
         self._file.close()
