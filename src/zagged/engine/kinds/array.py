@@ -34,6 +34,9 @@ def _view_npy(data: bytes) -> np.ndarray:
 class Array(Kind):
     name = "array"
 
+    def prepare_stacked(self, values: np.ndarray, schema: Schema) -> np.ndarray:
+        return values
+
     def inspect(self, data: bytes, schema: Schema) -> Encoded:
         if data[:6] == _NPY:
             array = _view_npy(data)

@@ -12,6 +12,7 @@ import numpy as np
 
 from zagged.engine.kinds.base import Encoded, Kind
 from zagged.engine.kinds.checks import Source, check_shape, numbers, own_dims, reading
+from zagged.engine.kinds.lazy import Converted
 from zagged.format.schema import Dims, Schema
 from zagged.support.extras import require
 
@@ -91,6 +92,11 @@ class Audio(Kind):
         array = numbers(value, schema)
         return array[:, None] if array.ndim == 1 and len(schema.dims or ()) == 2 else array
 
+    def prepare_lazy(self, source: Any, schema: Schema) -> Any:
+        if len(source.shape) != 1 or len(schema.dims or ()) != 2:
+            return source
+        return Converted(source, (*source.shape, 1), source.dtype, 1, lambda part: part[:, None])
+
     def inspect(self, data: bytes, schema: Schema) -> Encoded:
         with _open(file := io.BytesIO(data)) as sound:
             dtype, frames, log = _dtype(sound, schema), sound.frames, sound.extra_info
@@ -107,7 +113,7 @@ class Audio(Kind):
                 _read(sound, frames - 1, frames, dtype)
             mono = sound.channels == 1 and len(schema.dims or ()) == 1
             shape = (frames,) if mono else (frames, sound.channels)
-            return Encoded(data, shape, dtype, sound.format in ("WAV", "WAVEX", "AIFF"))
+            return Encoded(data, shape, dtype)  # a codec on top would prevent reading ranges
 
     def decode(self, data: bytes, shape: tuple[int, ...], schema: Schema) -> np.ndarray:
         with _open(io.BytesIO(data)) as sound:

@@ -76,6 +76,18 @@ class Kind:
         """A user's value as `Encoded`, or as an array-like that the caller casts and stores."""
         return value
 
+    def prepare_stacked(self, values: np.ndarray, schema: Schema) -> np.ndarray | None:
+        """`learn` and `prepare` for a whole batch of numbers, or None to go value by value."""
+        return None
+
+    def prepare_lazy(self, source: Any, schema: Schema) -> Any:
+        """`prepare` for an array that is read tile by tile. It needs a shape, dtype and slicing."""
+        return source
+
+    def portable(self, value: Any, schema: Schema) -> Any:
+        """A value that was read, as another tensor of this kind should be given it."""
+        return value
+
     def inspect(self, data: bytes, schema: Schema) -> Encoded:
         """Check the content of a `File` or `Link`, and return it unchanged with its shape.
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from zagged.engine.kinds.base import Encoded, Kind
+from zagged.engine.kinds.base import Encoded, File, Kind
 from zagged.engine.kinds.checks import check_decoded, check_pixels, numbers, own_dims, reading
 from zagged.format.schema import Dims, Schema
 from zagged.support.extras import require
@@ -53,6 +53,12 @@ class Dicom(Kind):
             return super().axes(name, rank)
         dims = own_dims(name, "frame", "height", "width", "channel")
         return dims[1:3] if rank == 2 else dims
+
+    def learn(self, values: list[Any], schema: Schema) -> Schema:
+        # Left open, the dtype would be one that all files of the first batch can be cast to.
+        if schema.dtype is None and isinstance(values[0], File):
+            return schema.replace(dtype=_pixels(values[0].read()).dtype.str)
+        return schema
 
     def prepare(self, value: Any, schema: Schema) -> np.ndarray:
         return numbers(value, schema)

@@ -9,6 +9,7 @@ import numpy as np
 from zagged.engine.kinds import pictures
 from zagged.engine.kinds.base import Encoded, Kind
 from zagged.engine.kinds.checks import check_shape, numbers, own_dims
+from zagged.engine.kinds.lazy import Converted
 from zagged.format.schema import Dims, Schema
 
 _LUMA = (19595, 38470, 7471)  # ITU-R BT.601 in 65536ths, which is how Pillow rounds it
@@ -64,6 +65,17 @@ class Image(Kind):
         array = _with_pages(numbers(value, schema))
         shape = self._sample_shape(array.shape, schema)
         return _convert(array, self.channels or array.shape[3]).reshape(shape)
+
+    def prepare_lazy(self, source: Any, schema: Schema) -> Any:
+        shape = self._sample_shape(_four(source.shape), schema)
+        if shape == tuple(source.shape):
+            return source
+        if len(shape) < 4 and len(source.shape) == 4:
+            source = source[0]
+        kept = max(2, len(source.shape) - 1)
+        if len(shape) == 4 and kept == 2:
+            return self.prepare(source[...], schema)
+        return Converted(source, shape, source.dtype, kept, lambda part: self.prepare(part, schema))
 
     def inspect(self, data: bytes, schema: Schema) -> Encoded:
         picture = pictures.inspect(data)

@@ -14,6 +14,7 @@ import numpy as np
 import xxhash
 
 from zagged.engine.kinds.base import Encoded, Kind
+from zagged.engine.kinds.lazy import Converted
 from zagged.errors import CorruptionError
 from zagged.format.schema import Dims, Schema
 
@@ -55,7 +56,7 @@ class _Names:
 
     def resolve(self, values: np.ndarray) -> None:
         """Replace hashes by positions, in place."""
-        shifts = self._table.take(values & (len(self._table) - 1), mode="clip")
+        shifts = self._table.take(values & (len(self._table) - 1), mode="wrap")
         values -= shifts
         if values.view(np.uint64).max() < len(self.names):
             return
@@ -108,7 +109,6 @@ def _is_numeric(value: Any) -> bool:
 
 class Label(Kind):
     name = "label"
-    elementwise = True
 
     def declare(self, name: str, schema: Schema) -> Schema:
         dtype = schema.numpy_dtype or _STORED
@@ -126,8 +126,6 @@ class Label(Kind):
         return ((f"{name}_item", None),) if rank == 1 else super().axes(name, rank)
 
     def learn(self, values: list[Any], schema: Schema) -> Schema:
-        if _is_numeric(values):
-            return schema
         given: dict[str, None] = {}
         ranks = set()
         for value in values:
@@ -138,7 +136,7 @@ class Label(Kind):
                 ranks.add(0)
             elif _is_numeric(value):
                 ranks.add(value.ndim)
-            elif value is not None:
+            elif isinstance(value, list | tuple) or not hasattr(value, "chunks"):
                 items = np.asarray(value, object)
                 given.update((item, None) for item in items.flat if isinstance(item, str))
                 ranks.add(items.ndim)
@@ -162,6 +160,28 @@ class Label(Kind):
             stored = np.array([self._store_one(item, schema) for item in items.flat], _STORED)
             stored = stored.reshape(items.shape)
         return stored.reshape(1) if not stored.ndim and self._several(schema) else stored
+
+    def prepare_stacked(self, values: np.ndarray, schema: Schema) -> np.ndarray | None:
+        if not _is_numeric(values):
+            return None
+        stored = self._store_numbers(values, schema)
+        return stored[:, None] if stored.ndim == 1 and self._several(schema) else stored
+
+    def prepare_lazy(self, source: Any, schema: Schema) -> Converted:
+        return Converted(
+            source,
+            source.shape,
+            _STORED,
+            len(source.shape),
+            lambda part: self.prepare(part, schema),
+        )
+
+    def portable(self, value: Any, schema: Schema) -> Any:
+        names, numbers = _names(schema).names, np.asarray(value)
+        if not names:
+            return value
+        items = [names[n] if 0 <= n < len(names) else n for n in numbers.ravel().tolist()]
+        return np.array(items, object).reshape(numbers.shape)[()]
 
     def inspect(self, data: bytes, schema: Schema) -> Encoded:
         labels = self._parse(data)
