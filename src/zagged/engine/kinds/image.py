@@ -62,19 +62,18 @@ class Image(Kind):
     def prepare(self, value: Any, schema: Schema) -> np.ndarray:
         if hasattr(value, "getbands") and value.mode in ("P", "PA", "CMYK", "YCbCr", "HSV"):
             value = value.convert("RGBA" if value.has_transparency_data else "RGB")
-        array = _with_pages(numbers(value, schema))
+        array = numbers(value, schema)
         shape = self._sample_shape(array.shape, schema)
+        array = _with_pages(array)
         return _convert(array, self.channels or array.shape[3]).reshape(shape)
 
     def prepare_lazy(self, source: Any, schema: Schema) -> Any:
-        shape = self._sample_shape(_four(source.shape), schema)
+        shape = self._sample_shape(source.shape, schema)
         if shape == tuple(source.shape):
             return source
-        if len(shape) < 4 and len(source.shape) == 4:
-            source = source[0]
+        if (len(shape) == 4) != (len(source.shape) == 4):
+            raise ValueError(f"a lazy array gains or loses no page axis. Reshape it to {shape}.")
         kept = max(2, len(source.shape) - 1)
-        if len(shape) == 4 and kept == 2:
-            return self.prepare(source[...], schema)
         return Converted(source, shape, source.dtype, kept, lambda part: self.prepare(part, schema))
 
     def inspect(self, data: bytes, schema: Schema) -> Encoded:
@@ -84,7 +83,7 @@ class Image(Kind):
                 f"its {picture.shape[3]} channels are neither gray nor RGB. "
                 "Use a tensor of kind 'image', which keeps them."
             )
-        shape = self._sample_shape(picture.shape, schema)
+        shape = self._sample_shape(picture.shape[picture.shape[0] == 1 :], schema)
         return Encoded(data, shape, picture.dtype, picture.compressible)
 
     def encode(self, array: np.ndarray, schema: Schema) -> bytes:
@@ -98,15 +97,15 @@ class Image(Kind):
         return np.ascontiguousarray(array).reshape(shape)
 
     def _sample_shape(self, shape: Shape, schema: Schema) -> Shape:
-        """The shape in this tensor of an image of (page, height, width, channel)."""
-        pages, height, width, channels = shape
+        """The shape in this tensor of an image that has `shape`."""
+        pages, height, width, channels = _four(shape)
         if self.channels and channels not in (1, 2, 3, 4):
             raise ValueError(
                 f"it has {channels} channels, but {self.name!r} converts only gray or RGB, with or "
                 "without alpha. Put the channel axis last, or use a tensor of kind 'image'."
             )
         channels = self.channels or channels
-        rank = len(schema.dims) if schema.dims is not None else 3 if pages == 1 else 4
+        rank = len(schema.dims) if schema.dims is not None else max(3, len(shape))
         if pages != 1 and rank < 4:
             raise ValueError(
                 f"it has {pages} pages, but the tensor holds single images. Use a tensor whose "

@@ -104,7 +104,8 @@ def _check_range(low: Any, high: Any, schema: Schema) -> None:
 
 
 def _is_numeric(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    dtype = getattr(value, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 class Label(Kind):
@@ -135,8 +136,8 @@ class Label(Kind):
             elif isinstance(value, int | np.generic):
                 ranks.add(0)
             elif _is_numeric(value):
-                ranks.add(value.ndim)
-            elif isinstance(value, list | tuple) or not hasattr(value, "chunks"):
+                ranks.add(len(value.shape))
+            else:
                 items = np.asarray(value, object)
                 given.update((item, None) for item in items.flat if isinstance(item, str))
                 ranks.add(items.ndim)
@@ -154,7 +155,7 @@ class Label(Kind):
         if isinstance(value, str | int | np.generic):
             stored = np.array(self._store_one(value, schema), _STORED)
         elif _is_numeric(value):
-            stored = self._store_numbers(value, schema)
+            stored = self._store_numbers(np.asanyarray(value), schema)
         else:
             items = np.asarray(value, object)
             stored = np.array([self._store_one(item, schema) for item in items.flat], _STORED)
