@@ -57,12 +57,16 @@ class Proxy:
     async def _serve(self, questions, client):
         ended = suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError)
         with ended, _closing(client):
-            answers, server = await asyncio.open_connection(HOST, self.target, limit=1 << 20)
-            with _closing(server):
-                while await self._exchange(questions, client, answers, server):
-                    pass
+            status = 412
+            while status == 412:  # after that answer, MinIO hangs up without a word
+                answers, server = await asyncio.open_connection(HOST, self.target, limit=1 << 20)
+                with _closing(server):
+                    status = 200
+                    while status not in (None, 412):
+                        status = await self._exchange(questions, client, answers, server)
 
     async def _exchange(self, questions, client, answers, server):
+        """Pass on one request. Returns its answer's status, or None to hang up."""
         head = await questions.readuntil(b"\r\n\r\n")
         body = await questions.readexactly(_length(head))
         wanted = re.search(rb"(?i)\nrange: bytes=(\d+)-(\d+)", head)
@@ -74,11 +78,11 @@ class Proxy:
             await asyncio.sleep(self.latency)
         if fault == "refuse":
             client.write(b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\n\r\n")
-            return True
+            return 503
         server.write(head + body)
         head = await answers.readuntil(b"\r\n\r\n")
         if fault == "drop":
-            return False
+            return None
         client.write(head)
         if b"transfer-encoding: chunked" in head.lower():
             size = None
@@ -89,7 +93,7 @@ class Proxy:
                 await self._pass(answers, client, size + 2)
         elif method != "HEAD":
             await self._pass(answers, client, _length(head))
-        return b"connection: close" not in head.lower()
+        return None if b"connection: close" in head.lower() else int(head.split()[1])
 
     async def _pass(self, answers, client, size):
         while size:

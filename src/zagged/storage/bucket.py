@@ -103,7 +103,7 @@ class BucketStorage(RemoteStorage):
         bucket = (*self._settings[:2], config.get("endpoint"), config.get("base_url"))
 
         def holds(condition: Any) -> bool:
-            return self._put(PROBE, b"zagged", condition)[0] is None
+            return self._put(PROBE, b"", condition)[0] is None
 
         if not thoroughly and (bucket in _trusted or holds(_NO_SUCH_VERSION)):
             _trusted.add(bucket)
@@ -140,7 +140,7 @@ class BucketStorage(RemoteStorage):
             answer = self._open(name)
             meta = answer.meta
             check_record(name, meta["size"])
-            return bytes(answer.bytes()), {"e_tag": meta["e_tag"], "version": meta["version"]}
+            return bytes(answer.bytes()), _token(meta)
 
         return self._attempt(request)
 
@@ -164,7 +164,8 @@ class BucketStorage(RemoteStorage):
         def request() -> tuple[Any, bool]:
             retried = next(attempts) > 0
             try:
-                return self._call("put", name, data, mode=mode, use_multipart=False), retried
+                stored = self._call("put", name, data, mode=mode, use_multipart=False)
+                return _token(stored), retried
             except Exception as error:
                 lost = type(error).__name__ in ("AlreadyExistsError", "PreconditionError")
                 status, code = _answer(error)
@@ -209,6 +210,11 @@ class BucketStorage(RemoteStorage):
             return unreachable(self.url)
         reason = summary(error, self._location, self._options)
         return StorageError(f"Cannot use {self.url}: {reason}.")
+
+
+def _token(meta: Mapping[str, Any]) -> dict[str, str]:
+    """S3 and Azure compare the ETag, Google the version."""
+    return {key: meta[key] for key in ("e_tag", "version") if meta[key] is not None}
 
 
 def _answer(error: Exception) -> tuple[int, str]:

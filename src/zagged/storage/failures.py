@@ -14,7 +14,7 @@ from zagged.support.text import printable
 
 T = TypeVar("T")
 
-FIRST_PAUSE = 0.05  # seconds, doubled for each retry
+FIRST_PAUSE = 0.1  # seconds, then doubled; one retry comes at once, for a stale connection
 LONGEST_PAUSE = 5.0
 PATIENCE = 120.0  # seconds after which no further retry starts
 
@@ -30,7 +30,7 @@ def attempt(request: Callable[[], T], explain: Callable[[Exception], Exception],
 
     Libraries quote URLs and credentials in their errors, so those are replaced and never chained.
     """
-    pause, deadline = FIRST_PAUSE, time.monotonic() + PATIENCE
+    pause, deadline = 0.0, time.monotonic() + PATIENCE
     while True:
         try:
             return request()
@@ -42,7 +42,7 @@ def attempt(request: Callable[[], T], explain: Callable[[Exception], Exception],
         if retries <= 0 or time.monotonic() > deadline:
             raise StorageError(*failure.args)
         time.sleep(pause * _jitter.uniform(0.5, 1))
-        pause, retries = min(2 * pause, LONGEST_PAUSE), retries - 1
+        pause, retries = min(2 * pause or FIRST_PAUSE, LONGEST_PAUSE), retries - 1
 
 
 def unreachable(url: str) -> StorageError:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 SMALLEST_WINDOW = 256 << 10
 NEAR = 64 << 10  # a read that skips no more than this still follows the one before
 LARGE = 1 << 20  # a read of this size is likely part of a scan
-WINDOWS_AHEAD = 3
+WINDOWS_AHEAD = 4
 STREAMS = 8  # tensors, and threads, each read their own stretch of one pack
 
 
@@ -17,7 +17,6 @@ class Stream(NamedTuple):
     stop: int
     reads: int
     length: int
-    fetched: int  # where the windows that were fetched for it end
 
     @property
     def scanning(self) -> bool:
@@ -36,32 +35,33 @@ class Reading:
         self._streams: tuple[Stream, ...] = ()
 
     def follow(self, start: int, stop: int, scan: Stream | None) -> Stream:
-        """The stream that a read continues. One from a pack's start may continue `scan`."""
-        before = next((s for s in self._streams if 0 <= start - s.stop <= NEAR), None)
-        if before is not None:
-            self._streams = tuple(s for s in self._streams if s is not before)
-        elif scan is not None and start <= NEAR:
-            before = scan._replace(fetched=0)
+        """Record a read, and return its stream. One from a pack's start may continue `scan`."""
+        streams, size = self._streams, stop - start
+        before = next((s for s in streams if abs(start - s.stop) <= NEAR), None)
+        if before is not None and start < before.stop:  # a stray read had run ahead of it
+            stream = before._replace(stop=stop)
+        elif before is not None:
+            stream = Stream(stop, before.reads + 1, before.length + size)
+        elif scan is not None and start <= NEAR:  # a small read stakes little on the guess
+            stream = Stream(stop, scan.reads, min(scan.length, 64 * size))
         else:
-            before = Stream(start, 0, 0, 0)
-        length = before.length + stop - start
-        return Stream(stop, before.reads + 1, length, max(before.fetched, stop))
+            stream = Stream(stop, 1, size)
+        if before is None and len(streams) >= STREAMS:
+            before = min(streams, key=lambda s: s.scanning)  # the oldest that is no scan
+        self._streams = (*(s for s in streams if s is not before), stream)
+        return stream
 
-    def advance(self, stream: Stream, largest: int) -> list[tuple[int, int]]:
-        """Record a stream, and return the windows to fetch for it. They grow as it does."""
-        new = []
-        if stream.scanning and largest >= SMALLEST_WINDOW:
-            width = min(max(4 * stream.length, SMALLEST_WINDOW), largest)
-            goal = stream.stop + min(stream.length, WINDOWS_AHEAD * largest)
-            start = stream.fetched
-            while start < min(goal, goal if self.size is None else self.size):
-                new.append((start, start + width))
-                start += width
-            stream = stream._replace(fetched=start)
+    def extend(self, stream: Stream, largest: int) -> list[tuple[int, int]]:
+        """Add the windows to fetch for a scan, and return them. They grow as it does."""
+        width = min(max(4 * stream.length, SMALLEST_WINDOW), largest)
+        goal = stream.stop + min(stream.length, WINDOWS_AHEAD * largest)
+        goal = min(goal, self.size or goal)
+        position, new = stream.stop, []
+        for start, stop in (*self.windows, (goal + width, goal + width)):
+            while position < min(start, goal):
+                new.append((position, min(position + width, start)))
+                position = new[-1][1]
+            position = max(position, stop)
+        if new:
             self.windows = tuple(sorted({*self.windows, *new}))
-        others = self._streams
-        if len(others) >= STREAMS:
-            weakest = min(others, key=lambda s: s.scanning)  # the oldest that is no scan
-            others = tuple(s for s in others if s is not weakest)
-        self._streams = (*others, stream)
         return new

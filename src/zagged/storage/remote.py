@@ -13,7 +13,7 @@ from zagged.storage.failures import attempt
 from zagged.storage.forks import PerProcess
 from zagged.storage.options import common
 from zagged.storage.ranges import Request, Span, merge, split
-from zagged.storage.readahead import LARGE, Reading, Stream
+from zagged.storage.readahead import LARGE, SMALLEST_WINDOW, Reading, Stream
 from zagged.support.cache import Cache
 from zagged.support.threads import pool
 
@@ -109,9 +109,10 @@ class RemoteStorage(Storage):
         finally:  # nothing may write to the buffers after this call
             if running:
                 wait([future for future in running if not future.cancel()])
-        for name, start, buffer in wanted:
-            if len(buffer) < LARGE and name.startswith(CACHED):
-                cache.put((name, start, len(buffer)), bytes(buffer), len(buffer) + ENTRY)
+        for span in {span for span, _, _ in pieces if span.name.startswith(CACHED)}:
+            for name, start, buffer in span.requests:
+                if len(buffer) < LARGE:
+                    cache.put((name, start, len(buffer)), bytes(buffer), len(buffer) + ENTRY)
 
     def _fill(self, span: Span, start: int, stop: int) -> None:
         _deliver(span, start, stop, self._range(span.name, start, stop))
@@ -145,8 +146,9 @@ class RemoteStorage(Storage):
         stream = reading.follow(span.start, span.stop, self._scan)
         if stream.scanning or span.stop - span.start >= LARGE:
             self._scan = stream if stream.scanning else None
-        for start, stop in reading.advance(stream, min(PIECE, self._cache_size // 16)):
-            if cache.get((name, (start, stop))) is None:
+        largest = min(PIECE, self._cache_size // 16)
+        if stream.scanning and largest >= SMALLEST_WINDOW:
+            for start, stop in reading.extend(stream, largest):
                 window = _submit(stop - start, self._range, name, start, stop)
                 cache.put((name, (start, stop)), window, stop - start)
 

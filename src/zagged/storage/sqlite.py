@@ -95,7 +95,7 @@ class Sqlite(KeyValues):
             raise StorageError(f"Cannot use {self.url}: it is not a file.")
         connection = sqlite3.connect(
             f"{Path(self._path).as_uri()}?mode={'rwc' if create else 'rw'}",
-            BUSY_WAIT,
+            timeout=BUSY_WAIT,
             isolation_level=None,
             check_same_thread=False,
             factory=_Connection,
