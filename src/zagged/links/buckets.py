@@ -64,8 +64,7 @@ class _Client(BucketStorage):
     def upload(self, key: str) -> Any:
         """A part can't be sent again from here, so this writer makes its own retries."""
         module = self._clients.get(self._connect)[0]
-        store, bucket, arguments = self._settings
-        retrying = getattr(module._store, store)(bucket, **arguments)
+        retrying = self._settings.connect(retries=self._retries)
         return module.open_writer(retrying, key, buffer_size=PART, max_concurrency=4)
 
 

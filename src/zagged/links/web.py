@@ -73,7 +73,7 @@ class _Answer:
 
 
 class WebSource(Source):
-    """Takes the options of a repository on a web server. No credential goes on to another server."""
+    """Takes the options of a web repository. No credential goes on to another server."""
 
     def __init__(
         self, url: str, options: Options, check: Callable[[str], object] | None = None

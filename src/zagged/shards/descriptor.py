@@ -75,6 +75,11 @@ def _split(url: str) -> tuple[str, str]:
 
 def location(target: str, uri: str | None) -> str:
     """`target` as the descriptor at `uri` names it: relative, if they share a folder or bucket."""
+    if uri and scheme(uri) and _split(target)[0] != _split(uri)[0]:
+        raise ValueError(
+            f"The descriptor {shown(uri)} can name only what is in its own bucket or on its own "
+            f"server, and {named(target)} is not. Put it there, or on a local disk."
+        )
     if target.startswith(INLINE):
         return target
     if has_secret(target) or is_chained(target):
@@ -86,7 +91,7 @@ def location(target: str, uri: str | None) -> str:
         return target
     (host, path), (own_host, own_path) = _split(target), _split(uri)
     folder = posixpath.dirname(own_path) or "/"
-    if host != own_host or scheme(uri) in WEB:
+    if host != own_host:
         return target
     if not host and posixpath.commonpath([path, folder]) == "/":
         return target

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import pickle
@@ -28,7 +29,7 @@ class Format:
     is_file: bool = True
 
 
-LIST, DICT = "list", "dict"
+LIST, DICT, ROWS = "list", "dict", "rows"
 FORMATS: dict[str, Format] = {}
 
 
@@ -41,7 +42,7 @@ def register_format(
     runs_code: bool = False,
 ) -> None:
     """Add a format, here and in each worker. One that `runs_code` needs `allow_pickle=True`."""
-    if name in FORMATS or name in (LIST, DICT):
+    if name in FORMATS or name in (LIST, DICT, ROWS):
         raise ValueError(f"The shard format {name!r} is already registered. Choose another name.")
     suffix = f".{name}" if suffix is None else suffix
     if not re.fullmatch(r"\.[\w.-]+", suffix):
@@ -50,6 +51,8 @@ def register_format(
 
 
 def format_named(name: str, error: type[Exception] = FormatError) -> Format:
+    if name == ROWS:  # it needs repositories, so the layer above registers it
+        importlib.import_module("zagged.api.row_shards")
     if name not in FORMATS:
         raise error(
             f"The shard format {name!r} is not registered. Use one of {some(sorted(FORMATS), 20)}, "
