@@ -20,3 +20,11 @@ def data():
 @pytest.fixture
 def repo(tmp_path):
     return zagged.create(tmp_path / "repo.zagged")
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    """Pages and packs so small that a few dozen rows make an index several levels deep."""
+    monkeypatch.setattr("zagged.format.index_edit.LEAF_BYTES", 300)
+    monkeypatch.setattr("zagged.format.index_edit.FANOUT", 3)
+    monkeypatch.setattr("zagged.format.pack_writer.PACK_BYTES", 20_000)

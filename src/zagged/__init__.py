@@ -1,1 +1,108 @@
-"""A versioned store for variable-shape samples that is also a Zarr v3 store."""
+"""A versioned store for variable-shape, tiled and sequence samples that is also a Zarr v3 store."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from zagged.errors import (
+    CommitUnknownError,
+    ConflictError,
+    CorruptionError,
+    ExpiredError,
+    FormatError,
+    LinkError,
+    ReadOnlyError,
+    ZaggedError,
+)
+from zagged.version import __version__
+
+if TYPE_CHECKING:
+    from zagged import shards
+    from zagged.api.array import Array
+    from zagged.api.copying import copy
+    from zagged.api.dataset import Dataset
+    from zagged.api.repository import Repository, create, open
+    from zagged.api.snapshot import Snapshot
+    from zagged.api.tensor import Tensor
+    from zagged.api.transaction import Transaction
+    from zagged.engine.derived import register_derive
+    from zagged.engine.kinds import Encoded, File, Kind, register_kind
+    from zagged.engine.samples import Samples
+    from zagged.exchange.export import export
+    from zagged.exchange.ingest import ingest
+    from zagged.links import Link, materialize
+    from zagged.shards import TarWriter
+    from zagged.xarray.write import write
+
+# Each name is imported on first use, so that `import zagged` loads neither xarray nor dask.
+_HOMES = {
+    "Array": "api.array",
+    "Dataset": "api.dataset",
+    "Encoded": "engine.kinds",
+    "File": "engine.kinds",
+    "Kind": "engine.kinds",
+    "Link": "links",
+    "Repository": "api.repository",
+    "Samples": "engine.samples",
+    "Snapshot": "api.snapshot",
+    "TarWriter": "shards",
+    "Tensor": "api.tensor",
+    "Transaction": "api.transaction",
+    "copy": "api.copying",
+    "create": "api.repository",
+    "export": "exchange.export",
+    "ingest": "exchange.ingest",
+    "materialize": "links",
+    "open": "api.repository",
+    "register_derive": "engine.derived",
+    "register_kind": "engine.kinds",
+    "write": "xarray.write",
+}
+
+__all__ = [
+    "Array",
+    "CommitUnknownError",
+    "ConflictError",
+    "CorruptionError",
+    "Dataset",
+    "Encoded",
+    "ExpiredError",
+    "File",
+    "FormatError",
+    "Kind",
+    "Link",
+    "LinkError",
+    "ReadOnlyError",
+    "Repository",
+    "Samples",
+    "Snapshot",
+    "TarWriter",
+    "Tensor",
+    "Transaction",
+    "ZaggedError",
+    "__version__",
+    "copy",
+    "create",
+    "export",
+    "ingest",
+    "materialize",
+    "open",
+    "register_derive",
+    "register_kind",
+    "shards",
+    "write",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "shards":
+        return importlib.import_module("zagged.shards")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'zagged' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"zagged.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -10,6 +10,7 @@ import numpy as np
 STRING = "str"  # the dtype of text of any length; NumPy's `StringDType` in memory
 MAX_RANK = 32
 TILE_ABOVE = 16 << 20
+MAX_BLOCK = 64 << 20
 
 Dims = tuple[tuple[str, int | None], ...]
 

@@ -8,10 +8,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+WORTH_A_THREAD = 16 << 10  # bytes; below it, handing over the GIL costs more than it gains
 
 _pools: dict[str, ThreadPoolExecutor] = {}
 if hasattr(os, "register_at_fork"):
@@ -55,3 +59,11 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         if error is not None:
             raise error
     return results
+
+
+def map_by_size(function: Callable[[T], R], items: Sequence[T], sizes: np.ndarray) -> list[R]:
+    """`parallel_map`, where the items have enough bytes for threads to pay."""
+    total = int(sizes.sum())
+    if len(items) < 2 or total < 8 * WORTH_A_THREAD or total < WORTH_A_THREAD * len(items):
+        return [function(item) for item in items]
+    return parallel_map(function, items)

@@ -1,0 +1,1 @@
+"""zagged beside its peers, in one run. `python -m benchmarks --help` tells how."""

@@ -1,0 +1,287 @@
+"""A group with rows."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from zagged.api import reprs
+from zagged.api.handle import Handle
+from zagged.api.tensor import Tensor, unwrapped
+from zagged.engine import appends, declare, edits
+from zagged.engine.declare import BY_KIND
+from zagged.engine.reader import rows_of
+from zagged.engine.rows import Rows, as_position
+from zagged.engine.samples import Samples
+from zagged.engine.selection import Selection
+from zagged.engine.workspace import Workspace
+from zagged.format.nodes import join
+from zagged.format.schema import TILE_ABOVE
+from zagged.support.ranges import runs_of
+
+Row = dict[str, Any]
+
+
+class Dataset(Handle):
+    """Tensors of equal length. `ds["temp"]` is a tensor, and `ds[7]` a row."""
+
+    _type = "dataset"
+    _cached: tuple[int, Rows, dict[str, Tensor]] | None = None
+
+    def __len__(self) -> int:
+        tree = self._tree
+        waiting = appends.row_count(tree, self.path) if isinstance(tree, Workspace) else None
+        return len(self._rows) if waiting is None else waiting
+
+    def __getitem__(self, key: str | int) -> Any:
+        if not isinstance(key, str):
+            return self.row(key)
+        known = self._current()[2]
+        if key not in known:
+            known[key] = Tensor(self._tree, join(self.path, key), self._session)
+        return known[key]
+
+    def __getitems__(self, positions: Sequence[int]) -> list[Row]:
+        """Rows read in one batch, as PyTorch's DataLoader asks for them."""
+        columns = {name: list(tensor[positions]) for name, tensor in self.tensors.items()}
+        return [{name: columns[name][i] for name in columns} for i in range(len(positions))]
+
+    def __contains__(self, name: object) -> bool:
+        node = self._tree.get(join(self.path, name)) if isinstance(name, str) else None
+        return node is not None and node.type == "tensor"
+
+    def __iter__(self) -> Iterator[Row]:
+        columns = {name: iter(tensor) for name, tensor in self.tensors.items()}
+        return ({name: next(column) for name, column in columns.items()} for _ in range(len(self)))
+
+    def __repr__(self) -> str:
+        return reprs.of_dataset(self._tree, self.path).text()
+
+    def _repr_html_(self) -> str:
+        return reprs.of_dataset(self._tree, self.path).html()
+
+    @property
+    def row_dim(self) -> str:
+        return self._node.row_dim
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The tensors whose values together tell rows apart; empty without a key."""
+        return self._node.key
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """By name, in order of creation."""
+        return {node.name: self[node.name] for node in self._tree.tensors(self.path)}
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The id of each row. It is unique across branches and never changes."""
+        return self._rows.ids(range(len(self._rows)))
+
+    def positions(self, ids: Any) -> np.ndarray:
+        """Where the rows with these ids are now."""
+        positions = self._rows.positions(ids)
+        if (positions < 0).any():
+            raise KeyError(f"no row has the id {np.asarray(ids)[positions < 0].flat[0]}")
+        return positions
+
+    def row(self, i: int) -> Row:
+        """Each tensor's sample in one row."""
+        position = self._rows.checked(operator.index(i))
+        return {name: tensor[position] for name, tensor in self.tensors.items()}
+
+    def select(self, rows: Any = None, tensors: Sequence[str] | None = None) -> Dataset:
+        """A read-only dataset of these rows (a slice, positions or a mask) that copies nothing."""
+        runs = None
+        if rows is not None:
+            positions = self._positions(rows)
+            if isinstance(positions, range) and positions.step == 1:
+                runs = self._rows.runs(positions.start, positions.stop)
+            else:
+                runs = runs_of(self._rows.ids(positions))
+        names = [tensors] if isinstance(tensors, str) else tensors
+        return Dataset(Selection(self._tree.frozen(), self.path, runs, names), self.path)
+
+    def create_tensor(
+        self,
+        name: str,
+        dtype: Any = None,
+        dims: Mapping[str, int | None] | None = None,
+        *,
+        kind: str = "array",
+        sequence: str | None = None,
+        compression: Any = BY_KIND,
+        block_size: int | None = None,
+        tile: Sequence[int] | None = None,
+        tile_above: int = TILE_ABOVE,
+        fill_value: Any = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Tensor:
+        """Add a tensor, absent in the rows that exist.
+
+        `dims` maps each name to a length, or to None if ragged. Left out, `dtype` and the rank
+        come from the first samples. `sequence` names the item axis. `compression` is None, a name
+        or a numcodecs codec. `block_size` compresses that many bytes of neighbours together.
+        Samples larger than `tile`, or without it than `tile_above` bytes, are tiled.
+        """
+        attrs = dict(attrs or {})
+        names = attrs.pop("class_names", None) if kind == "label" else None
+        schema = declare.make_schema(
+            name,
+            dtype,
+            dims,
+            kind=kind,
+            sequence=sequence,
+            compression=compression,
+            block_size=block_size,
+            tile=tile,
+            tile_above=tile_above,
+            fill_value=fill_value,
+            state=None if names is None else {"names": list(names)},
+        )
+        declare.create_tensor(self._workspace, self.path, name, schema, attrs)
+        return self[name]
+
+    def derive(
+        self,
+        name: str,
+        source: str,
+        function: str | Callable[[Any], Any],
+        *,
+        per_item: bool = False,
+        attrs: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Tensor:
+        """Add a tensor that holds `function(sample)` for each sample (or item) of `source`, and
+        follows it. The function must be registered. `options` are those of `create_tensor`."""
+        schema, path = declare.make_schema(name, **options), join(self.path, source)
+        declare.derive(self._workspace, path, name, function, per_item, schema, attrs)
+        return self[name]
+
+    def rename_tensor(self, old: str, new: str) -> None:
+        declare.rename_tensor(self._workspace, self.path, old, new)
+
+    def delete_tensor(self, name: str) -> None:
+        declare.delete_tensor(self._workspace, join(self.path, name))
+
+    def append(self, row: Mapping[str, Any]) -> None:
+        """Add a row. A tensor that is left out is absent in it."""
+        appends.append(self._workspace, self.path, row)
+
+    def extend(self, columns: Mapping[str, Any] | Iterable[Mapping[str, Any]] | Dataset) -> None:
+        """Add rows, from columns (lists, generators, stacked arrays, `Samples`, tensors), from an
+        iterable of rows, or from another dataset. Either all go in or none."""
+        edits.extend(self._workspace, self.path, self._source(columns))
+
+    def upsert(
+        self, columns: Mapping[str, Any] | Iterable[Mapping[str, Any]] | Dataset
+    ) -> edits.Upserted:
+        """`extend`, but a row whose key exists replaces the given samples of that row.
+
+        Returns how many rows were `added`, `updated` and `unchanged`.
+        """
+        return edits.upsert(self._workspace, self.path, self._source(columns))
+
+    def pop(self, i: int = -1) -> Row:
+        """Delete a row and return it."""
+        with self._workspace.atomic():
+            row = self.row(i)
+            self.delete(i)
+        return row
+
+    def delete(self, positions: Any) -> None:
+        """Delete rows, given by a position, a slice, a list of positions or a mask."""
+        with self._workspace.atomic():
+            edits.delete_rows(self._workspace, self.path, self._positions(positions))
+
+    def resize(self, n: int) -> None:
+        """Delete rows from the end, or add rows in which every sample is absent."""
+        edits.resize(self._workspace, self.path, operator.index(n))
+
+    def extend_from(
+        self, fn: Callable[[Any], Any], items: Iterable[Any], *, batch_size: int | None = None
+    ) -> None:
+        """Add the rows that `fn(item)` gives (one, a list or None), in order, computed by dask."""
+        from zagged.compute.transforms import extend_from
+
+        extend_from(self._workspace, self.path, fn, items, batch_size)
+
+    def map(
+        self,
+        fn: Callable[..., Any],
+        inputs: str | Sequence[str],
+        output: str,
+        *,
+        batch_size: int | None = None,
+    ) -> Tensor:
+        """Set each row of `output` to `fn(*samples of inputs)`, computed by dask."""
+        from zagged.compute.transforms import map_rows
+
+        names = [inputs] if isinstance(inputs, str) else list(inputs)
+        map_rows(self._workspace, self.path, fn, names, output, batch_size)
+        return self[output]
+
+    def batches(
+        self,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        epoch: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+        drop_last: bool = False,
+        transform: Callable[[dict[str, Samples]], Any] | None = None,
+    ) -> Iterable[Any]:
+        """One epoch of batches, each a dict of `Samples`, read ahead on threads."""
+        from zagged.api.batches import batches
+
+        return batches(
+            self.select(),
+            batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            epoch=epoch,
+            rank=rank,
+            world_size=world_size,
+            drop_last=drop_last,
+            transform=transform,
+        )
+
+    def shards(self, n: int, uri: str | None = None) -> Any:
+        """`n` ranges of rows, pinned to this commit, that a worker opens by their URIs."""
+        from zagged.api.row_shards import shards
+
+        return shards(self, n, uri)
+
+    def to_xarray(self, view: str = "padded", **options: Any) -> Any:
+        """A lazy xarray Dataset. `options` are those of `xarray.open_dataset`, such as `chunks`."""
+        import xarray
+
+        return xarray.open_dataset(self, engine="zagged", view=view, **options)  # type: ignore[arg-type]
+
+    @property
+    def _rows(self) -> Rows:
+        return self._current()[1]
+
+    def _current(self) -> tuple[int, Rows, dict[str, Tensor]]:
+        if self._cached is None or self._cached[0] != self._tree.revision:
+            self._tree.get(self.path)  # applies waiting appends, which counts as a revision
+            self._cached = self._tree.revision, rows_of(self._tree, self._node), {}
+        return self._cached
+
+    def _positions(self, key: Any) -> range | np.ndarray:
+        position = as_position(key)
+        return self._rows.select(key if position is None else [position])
+
+    def _source(self, columns: Any) -> edits.Source:
+        if isinstance(columns, Dataset):
+            derived = {node.name for node in self._tree.tensors(self.path) if node.schema.derived}
+            columns = {name: t for name, t in columns.tensors.items() if name not in derived}
+        if isinstance(columns, Mapping):
+            return {name: unwrapped(values) for name, values in columns.items()}
+        return columns

@@ -1,0 +1,83 @@
+"""What datasets, tensors and arrays have in common: a place in a tree, and attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any, ClassVar
+
+from zagged.engine.tree import Tree
+from zagged.engine.workspace import Workspace
+from zagged.errors import ReadOnlyError
+from zagged.format.nodes import Node
+from zagged.pending.session import Session
+
+
+class Handle:
+    """In a transaction it sees every later write. Pickled, it is read-only and stays as it was."""
+
+    _type: ClassVar[str]
+
+    def __init__(self, tree: Tree, path: str, session: Session | None = None) -> None:
+        self._tree = tree
+        self._session = session
+        self.path = path
+        tree.require(path, self._type)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._tree.frozen(), self.path)
+
+    def __dask_tokenize__(self) -> tuple[Any, ...]:
+        return self._tree.frozen().__dask_tokenize__(), self._type, self.path
+
+    @property
+    def attrs(self) -> Attrs:
+        """The attributes, as a dict of JSON values."""
+        return Attrs(self)
+
+    @attrs.setter
+    def attrs(self, attrs: Mapping[str, Any]) -> None:
+        with self._workspace.atomic():
+            self._workspace.put(self._node.with_attrs(dict(attrs)))
+
+    @property
+    def _node(self) -> Node:
+        return self._tree.require(self.path, self._type)
+
+    @property
+    def _workspace(self) -> Workspace:
+        if not isinstance(self._tree, Workspace):
+            raise ReadOnlyError(
+                f"This {self._type} is read-only: it is a snapshot's, a selection or a pickled "
+                "copy. Write through repo.transaction()."
+            )
+        return self._tree
+
+
+class Attrs(MutableMapping[str, Any]):
+    def __init__(self, owner: Handle) -> None:
+        self._owner = owner
+
+    def __getitem__(self, name: str) -> Any:
+        return self._owner._node.attrs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._owner._node.attrs)
+
+    def __len__(self) -> int:
+        return len(self._owner._node.attrs)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.update({name: value})
+
+    def __delitem__(self, name: str) -> None:
+        with self._owner._workspace.lock:
+            attrs = self._owner._node.attrs
+            del attrs[name]
+            self._owner.attrs = attrs
+
+    def update(self, other: Any = (), /, **more: Any) -> None:  # type: ignore[override]
+        with self._owner._workspace.lock:
+            self._owner.attrs = self._owner._node.attrs | dict(other, **more)
+
+    def __repr__(self) -> str:
+        return repr(self._owner._node.attrs)

@@ -1,0 +1,139 @@
+"""A column of a dataset."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from zagged.api import reprs
+from zagged.api.handle import Handle
+from zagged.engine import assignment
+from zagged.engine.reader import TensorReader
+from zagged.engine.samples import Samples
+from zagged.errors import LinkError
+
+
+class Tensor(Handle):
+    """One sample per row. Get and set with NumPy keys, whose first part selects the rows.
+
+    `t[7]` is an array, or None if the sample is absent; `t[[3, 9]]` and `t[:100]` are `Samples`.
+    """
+
+    _type = "tensor"
+    _revision = -1
+    _cached: TensorReader
+
+    def __len__(self) -> int:
+        return len(self._reader.rows)
+
+    def __getitem__(self, key: Any) -> Any:
+        reader = self._cached if self._revision == self._tree.revision else self._reader
+        return reader.one(key) if type(key) is int else reader.get(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        assignment.assign(self._workspace, self.path, key, unwrapped(value))
+
+    def __iter__(self) -> Iterator[Any]:
+        reader = self._reader
+        for positions in reader.batches(range(len(reader.rows)), 4 << 20):
+            yield from reader.many(positions)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def __repr__(self) -> str:
+        return reprs.of_tensor(self._reader).text()
+
+    def _repr_html_(self) -> str:
+        return reprs.of_tensor(self._reader).html()
+
+    @property
+    def name(self) -> str:
+        return self._node.name
+
+    @property
+    def kind(self) -> str:
+        return self._node.schema.kind
+
+    @property
+    def dtype(self) -> np.dtype | None:
+        """None until it is declared or the first sample shows it."""
+        return self._node.schema.numpy_dtype
+
+    @property
+    def dims(self) -> dict[str, int | None]:
+        """The axes of a sample, the item axis first, each with its length or None if ragged."""
+        schema = self._node.schema
+        return ({schema.sequence: None} if schema.sequence else {}) | dict(schema.dims or ())
+
+    @property
+    def fill_value(self) -> Any:
+        return self._node.schema.fill_value
+
+    @property
+    def class_names(self) -> list[str]:
+        """Of a label tensor: the name of each number."""
+        return list(self._node.schema.state.get("names", ()))
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """The number of rows, then each axis's length or None where it is ragged."""
+        return (len(self), *self.dims.values())
+
+    @property
+    def shapes(self) -> np.ndarray | Samples:
+        """Each sample's shape as a row, with -1 if absent. Of a sequence, such a table per row."""
+        return self._reader.shapes(range(len(self)))
+
+    @property
+    def bounds(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The smallest and the largest length of each axis of the samples."""
+        return self._reader.bounds
+
+    def get(self, i: int) -> Any:
+        """`t[i]`, but None past the end."""
+        return self[i] if -len(self) <= operator.index(i) < len(self) else None
+
+    def raw(self, i: int, item: int | None = None) -> bytes | None:
+        """The file that the sample came from, byte for byte; of an array, its values in C order."""
+        file = self.open(i, item)
+        return file and file.read()
+
+    def open(self, i: int, item: int | None = None) -> BinaryIO | None:
+        """`raw(i)` as a seekable file that reads only what is asked of it."""
+        return self._reader.open(operator.index(i), item)
+
+    def allocate(self, i: int | tuple[int, int], shape: Sequence[int]) -> None:
+        """Make row `i`, or `(row, item)`, a tiled sample of fill values that takes no space."""
+        assignment.allocate(self._workspace, self.path, i, shape)
+
+    def clear(self) -> None:
+        """Make every sample absent."""
+        assignment.clear(self._workspace, self.path)
+
+    def materialize(self) -> dict[int, LinkError]:
+        """Copy linked bytes in. Returns the error of each row that stays a link."""
+        return assignment.materialize(self._workspace, self.path)
+
+    def to_dask(self, *, flat: bool = False, fill: Any = None, chunks: Any = None) -> Any:
+        """A dask array: padded with `fill`, or with `flat` the samples joined along their first
+        axis. Tasks are sized by real bytes, unless `chunks` is given."""
+        from zagged.compute.reads import tensor_to_dask
+
+        return tensor_to_dask(self._tree.frozen(), self.path, flat=flat, fill=fill, chunks=chunks)
+
+    @property
+    def _reader(self) -> TensorReader:
+        if self._revision != self._tree.revision:
+            self._tree.get(self.path)  # applies waiting appends, which counts as a revision
+            revision = self._tree.revision
+            self._cached = TensorReader(self._tree, self._node)
+            self._revision = revision
+        return self._cached
+
+
+def unwrapped(value: Any) -> Any:
+    return value._reader if isinstance(value, Tensor) else value

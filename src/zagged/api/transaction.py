@@ -1,0 +1,103 @@
+"""A writable snapshot on a branch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+from zagged.api import reprs
+from zagged.api.dataset import Dataset
+from zagged.api.snapshot import Snapshot
+from zagged.engine import declare
+from zagged.format.nodes import clean_path
+from zagged.pending.session import Session
+from zagged.support.table import Table
+
+
+class Transaction(Snapshot):
+    """It ends in one commit or in nothing. As a context manager it commits unless the block raises."""
+
+    _session: Session
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session.workspace)
+        self._session = session
+        self._workspace = session.workspace
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if kind is not None:
+            self.abort()
+        elif not self._workspace.closed:
+            self.commit()
+
+    @property
+    def commit_id(self) -> str | None:
+        """None until it is committed."""
+        return self._session.commit_id
+
+    @property
+    def branch(self) -> str:
+        return self._session.draft.branch
+
+    def create_dataset(
+        self,
+        path: str = "",
+        row_dim: str = "sample",
+        key: str | Sequence[str] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Dataset:
+        """`key` names the tensors whose values tell rows apart, for `upsert`."""
+        self._current()
+        declare.create_dataset(self._workspace, clean_path(path), row_dim, key, attrs)
+        return self.dataset(path)
+
+    def rechunk(
+        self, path: str, chunks: Any = None, *, max_mem: int | str = "512MB", **options: Any
+    ) -> None:
+        """Give an array or a group new chunks, or a tensor new tiles, computed by dask.
+
+        `compression=` changes the codec too, and for a tensor `block_size=` its blocks.
+        """
+        from zagged.compute.rechunk import rechunk
+
+        self._current()
+        rechunk(self._workspace, clean_path(path), chunks, max_mem=max_mem, **options)
+
+    def status(self) -> Any:
+        """The diff from where the transaction began to its present state."""
+        from zagged.history.diff import diff_trees
+
+        return diff_trees(self._workspace.base, self._current().frozen())
+
+    def commit(
+        self,
+        branch: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        check: bool = True,
+    ) -> str:
+        """Make the changes durable, and return the commit's id. With none, no commit is made.
+
+        If the branch has moved, the changes are replayed on its head. After a `ConflictError`
+        they are still here, and `branch` can name a new branch for them. `check=False` allows
+        plain arrays that share a dimension to end at different lengths.
+        """
+        return self._session.commit(branch, metadata, check)
+
+    def abort(self) -> None:
+        """Give up the changes. After a commit it does nothing."""
+        self._session.abort()
+
+    def _table(self) -> Table:
+        state = self._workspace.closed or "is open"
+        title = f"<Transaction {self._session.draft.message!r} on {self.branch!r}; it {state}>"
+        return (
+            Table(title, (), [])
+            if self._workspace.closed
+            else reprs.of_tree(title, self._current())
+        )

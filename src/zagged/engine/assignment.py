@@ -1,0 +1,194 @@
+"""`tensor[key] = value`, and the other writes to rows that exist."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from zagged.engine.casting import as_array
+from zagged.engine.columns import WINDOW, batches_of, taken
+from zagged.engine.edits import updating, writable_tensor
+from zagged.engine.indexing import RowKey, split_key
+from zagged.engine.payloads import linked
+from zagged.engine.prepare import SCALARS, Streamed, is_lazy, prepare
+from zagged.engine.reader import TensorReader
+from zagged.engine.regions import result_rank
+from zagged.engine.rows import Rows
+from zagged.engine.samples import Samples, per_row
+from zagged.engine.workspace import Workspace
+from zagged.engine.writer import Target, pieces_name, with_rows, with_targets, without_rows
+from zagged.errors import LinkError
+from zagged.format.entries import ENCODED, ENCODING, FIXED, FORM, LINK, SIZE, last_of_each
+from zagged.format.index_edit import edited
+from zagged.support.progress import progress
+from zagged.support.ranges import cuts
+
+MAX_AXIS = 1 << 40
+LINKED_BYTES = 64 << 20  # read at once
+
+
+def assign(workspace: Workspace, path: str, key: Any, value: Any) -> None:
+    with workspace.atomic():
+        reader = TensorReader(workspace, writable_tensor(workspace, path))
+        picked = split_key(key, reader.rows, reader.rank)
+        if not picked.rest and _fills(reader, value):
+            picked = picked._replace(rest=(Ellipsis,))
+        if not picked.rest:
+            replace_rows(workspace, path, picked.positions, _whole(reader, picked, value))
+            return
+        ids = reader.rows.ids(picked.positions)
+        with updating(workspace, path, np.unique(ids)):
+            targets = _targets(reader, picked, ids, value)
+            workspace.put(with_targets(workspace.context, workspace.writer, reader.node, targets))
+
+
+def replace_rows(
+    workspace: Workspace, path: str, positions: range | np.ndarray, column: Any
+) -> None:
+    """Replace whole samples with a column that has a value for each position, inside `atomic`."""
+    rows, done = TensorReader(workspace, writable_tensor(workspace, path)).rows, 0
+    for columns in batches_of({path: column}):
+        values = columns[path]
+        at = np.asarray(positions[done : done + len(values)])
+        done += len(values)
+        if len(at) < len(values):
+            break
+        if len(latest := np.sort(last_of_each(at[:, None]))) < len(at):
+            at, values = at[latest], taken(values, latest)
+        _replace(workspace, path, rows.ids(at), values, at)
+    if done != len(positions):
+        raise ValueError(f"{path}: {len(positions)} rows cannot be set from {done} values")
+
+
+def allocate(workspace: Workspace, path: str, position: Any, shape: Sequence[int]) -> None:
+    """A tiled sample (or, with `(row, item)`, item) of this shape that holds only fill values."""
+    shape = tuple(map(operator.index, shape))
+    if not shape or not all(0 <= length <= MAX_AXIS for length in shape):
+        raise ValueError(f"{path}: cannot allocate a sample of shape {shape}")
+    with workspace.atomic():
+        decoder = TensorReader(workspace, writable_tensor(workspace, path)).decoder
+        if decoder.schema.dtype is None or not decoder.numeric:
+            raise TypeError(f"{path}: allocate needs a tensor with a dtype of numbers or times")
+        if bool(decoder.schema.sequence) != isinstance(position, tuple):
+            raise TypeError(f"{path}: allocate takes a row, or (row, item) in a sequence")
+        blank = decoder.kind.prepare_lazy(np.broadcast_to(decoder.blank, shape), decoder.schema)
+        assign(workspace, path, position, Streamed(None, tuple(blank.shape), decoder.stored))
+
+
+def clear(workspace: Workspace, path: str) -> None:
+    with workspace.atomic():
+        for entries in writable_tensor(workspace, path).indexes["samples"].scan(4 * WINDOW):
+            ids = entries.keys[:, 0]
+            with updating(workspace, path, ids):
+                workspace.put(without_rows(workspace.require(path, "tensor"), ids))
+
+
+def materialize(workspace: Workspace, path: str) -> dict[int, LinkError]:
+    """Copy linked bytes in. Rows whose link fails stay linked, and are returned by position."""
+    errors: dict[int, LinkError] = {}
+    with workspace.atomic():
+        reader = TensorReader(workspace, workspace.require(path, "tensor"))
+        node, name = reader.node, pieces_name(reader.node)
+        with progress(f"Copying {path}", len(reader.pieces)) as advance:
+            for entries in reader.pieces.scan():
+                links = entries.take(entries.table[:, FORM] == LINK)
+                advance(len(entries) - len(links))
+                for a, b in pairwise(cuts(links.table[:, SIZE], LINKED_BYTES)):
+                    found = linked(workspace.context, part := links.take(slice(a, b)))
+                    good = np.array([not isinstance(data, LinkError) for data in found])
+                    for row_id, error in zip(part.keys[:, 0].tolist(), found, strict=True):
+                        if isinstance(error, LinkError):
+                            errors[int(reader.rows.positions(row_id))] = error
+                    files = [data for data in found if not isinstance(data, LinkError)]
+                    stored = workspace.writer.store(part.keys[good], part.shapes[good], files)
+                    stored.table[:, ENCODING] = ENCODED
+                    node = node.with_indexes(**{name: edited(node.indexes[name], stored)})
+                    workspace.put(node)
+                    advance(b - a)
+    return errors
+
+
+def _replace(workspace: Workspace, path: str, ids: np.ndarray, values: Any, at: Any) -> None:
+    node, links = workspace.require(path, "tensor"), workspace.context.links
+    schema, batch = prepare(node.name, node.schema, values, links, lambda i: f"{path}[{at[i]}]")
+    with updating(workspace, path, ids):
+        workspace.put(with_rows(workspace.writer, node.replace(schema=schema), ids, batch))
+
+
+def _holds_plain_arrays(reader: TensorReader) -> bool:
+    schema = reader.schema
+    return not schema.sequence and (schema.kind == "array" or reader.decoder.kind.pads_with_zero)
+
+
+def _fills(reader: TensorReader, value: Any) -> bool:
+    """Whether a value is one number to spread over samples that keep their shapes."""
+    number = isinstance(value, SCALARS) or (isinstance(value, np.ndarray) and not value.ndim)
+    ragged = any(length is None for _, length in reader.schema.dims or ())
+    return number and ragged and _holds_plain_arrays(reader)
+
+
+def _whole(reader: TensorReader, picked: RowKey, value: Any) -> Any:
+    """A column with a sample for each picked row."""
+    count, dims = len(picked.positions), reader.schema.dims
+    fixed = [length for _, length in dims or ()]
+    rows = () if picked.position is not None else (count,)
+    if dims is not None and None not in fixed and _holds_plain_arrays(reader):
+        if isinstance(value, (*SCALARS, np.ndarray, list)) and not np.ma.isMaskedArray(value):
+            try:
+                spread = np.broadcast_to(as_array(value), (*rows, *fixed))  # type: ignore[arg-type]
+                return spread if rows else [spread]
+            except (ValueError, TypeError):
+                pass  # not one array, or one whose shape the general path explains
+    if not rows:
+        return [value]
+    if isinstance(value, Samples | TensorReader | Iterator):
+        return value
+    if isinstance(value, list | tuple) and (dims is None or not _holds_plain_arrays(reader)):
+        return value
+    if reader.decoder.kind.opaque and not isinstance(value, np.ndarray):
+        return [value] * count
+    stacked = is_lazy(value) or isinstance(value, np.ndarray)
+    if stacked and len(value.shape) > reader.rank and value.shape[0] == count:
+        return value
+    return per_row(value, count, reader.rank)
+
+
+def _values(picked: RowKey, value: Any, rank: int) -> Sequence[Any]:
+    """What each picked row or item, of this rank, is given."""
+    if picked.position is not None:
+        return [value]
+    if isinstance(value, TensorReader):
+        value = value.many(range(len(value.rows)))
+    return per_row(value, len(picked.positions), result_rank(next(picked.each(), ()), rank))
+
+
+def _targets(reader: TensorReader, picked: RowKey, ids: np.ndarray, value: Any) -> Iterator[Target]:
+    path, several = reader.node.path, picked.position is None
+    values = _values(picked, value, reader.rank)
+    present, heads = reader.samples.lookup(ids)
+    counts = iter(heads.table[:, FIXED].tolist())
+    rows = zip(
+        picked.positions, ids.tolist(), present.tolist(), picked.each(), values, strict=False
+    )
+    for position, row_id, there, key, row_value in rows:
+        label = f"{path}[{position}]"
+        if not there and several and row_value is None:
+            continue
+        if not reader.schema.sequence or not there:
+            yield Target((row_id, 0)[: reader.pieces.arity], key, row_value, label)
+            continue
+        items = Rows.of(reader.tree.packs, (np.zeros(1, int), np.array([next(counts)])))
+        try:
+            inner = split_key(key, items, reader.rank - 1)
+        except IndexError as error:
+            raise IndexError(f"{label}: {str(error).replace('row', 'item')}") from None
+        given = _values(inner, row_value, reader.rank - 1)
+        for item, rest, part in zip(inner.positions, inner.each(), given, strict=False):
+            rest = (
+                (Ellipsis,) if not rest and isinstance(part, SCALARS) and reader.rank > 1 else rest
+            )
+            yield Target((row_id, int(item)), rest, part, f"{label}[{item}]")

@@ -1,0 +1,222 @@
+"""Cutting users' columns into batches of bounded size, whatever they are made of."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from zagged.engine.kinds import File
+from zagged.engine.prepare import is_lazy
+from zagged.engine.reader import TensorReader
+from zagged.engine.samples import Samples
+from zagged.format.entries import ENCODED, ENCODING, FORM, TILED
+from zagged.support.ranges import cuts
+
+BATCH_BYTES = 16 << 20
+WINDOW = 65536  # rows
+UNKNOWN_BYTES = 16 << 10  # what a link or an unreadable file is taken to cost
+ROW_BYTES = 100  # what any row costs in bookkeeping
+
+Columns = dict[str, Any]
+
+_END = object()
+
+
+def batches_of(source: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Iterator[Columns]:
+    """Equally long, non-empty parts of the columns, or of rows given as mappings."""
+    if not isinstance(source, Mapping):
+        return _from_rows(source)
+    columns = {name: _column(name, values) for name, values in source.items()}
+    lengths = {name: _length(values) for name, values in columns.items()}
+    known = {name: length for name, length in lengths.items() if length is not None}
+    if len(set(known.values())) > 1:
+        sizes = ", ".join(f"{name} has {length}" for name, length in known.items())
+        raise ValueError(f"The columns must have equal lengths, but {sizes}.")
+    if len(known) < len(columns):
+        return _from_rows(_zipped(columns))
+    return _sliced(columns, max(known.values(), default=0))
+
+
+def taken(values: Any, rows: np.ndarray) -> Any:
+    """Some rows of a column of a batch."""
+    return [values[i] for i in rows.tolist()] if isinstance(values, list) else values[rows]
+
+
+class StoredSample:
+    """A tiled sample of a tensor, read on demand."""
+
+    def __init__(self, reader: TensorReader, position: int, shape: tuple[int, ...]) -> None:
+        self._reader = reader
+        self._position = position
+        self.shape = shape
+        self.dtype = reader.decoder.dtype
+        self.chunks = reader.tile
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return self._reader.one(self._position, key if isinstance(key, tuple) else (key,))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self._reader.one(self._position), dtype)
+
+
+def portable(reader: TensorReader, positions: range | np.ndarray) -> Any:
+    """Samples as another tensor of their kind takes them: files stay files, tiles stream."""
+    kind, schema = reader.decoder.kind, reader.schema
+    if schema.sequence:
+        rows = reader.many(positions)
+        return [None if row is None else [kind.portable(x, schema) for x in row] for row in rows]
+    present, entries = reader.entries(positions)
+    tiled = entries.table[:, FORM] == TILED
+    files = (entries.table[:, ENCODING] & ENCODED > 0) & reader.decoder.numeric
+    with reader.naming(positions):
+        decoded = reader.decode(entries.take(~tiled & ~files))
+        contents = iter(reader.decoder.contents(entries.take(files)))
+    if len(decoded) == len(positions) and not schema.state and not kind.opaque:
+        return decoded
+    values: list[Any] = [None] * len(positions)
+    plain = iter(decoded)
+    for n, i in enumerate(np.flatnonzero(present).tolist()):
+        if tiled[n]:
+            values[i] = StoredSample(reader, int(positions[i]), tuple(entries.shapes[n].tolist()))
+        elif files[n]:
+            values[i] = File(f"{reader.node.path}[{positions[i]}]", bytes(next(contents)))
+        else:
+            values[i] = kind.portable(next(plain), schema)
+    return values
+
+
+def cost(value: Any) -> int:
+    """About how much memory a value takes on its way into a tensor."""
+    if type(value) is np.ndarray or hasattr(value, "nbytes"):
+        return value.nbytes
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, list | tuple):
+        return len(value) * max(cost(value[0]), 8) if value else 0
+    if isinstance(value, File):
+        try:
+            return len(value.data) if value.data is not None else os.path.getsize(value.path)
+        except OSError:
+            return UNKNOWN_BYTES
+    return 8 if value is None or isinstance(value, int | float) else UNKNOWN_BYTES
+
+
+def _column(name: str, values: Any) -> Any:
+    if isinstance(values, list | Samples | TensorReader):
+        return values
+    if hasattr(values, "to_numpy"):  # xarray, pandas and Arrow
+        values = values.data if getattr(values, "chunksizes", None) else values.to_numpy()
+    if isinstance(values, str | bytes | Mapping | set) or getattr(values, "shape", None) == ():
+        raise TypeError(f"{name}: extend takes a value per row, not one {type(values).__name__}")
+    if isinstance(values, np.ndarray) or is_lazy(values):
+        return values
+    return list(values) if isinstance(values, tuple) else iter(values)
+
+
+def _length(values: Any) -> int | None:
+    if isinstance(values, TensorReader):
+        return len(values.rows)
+    if isinstance(values, Iterator):
+        return None
+    return len(values) if isinstance(values, list | Samples) else values.shape[0]
+
+
+def _costs(values: Any, rows: range) -> Any:
+    if isinstance(values, TensorReader):
+        return values.costs(rows)
+    if isinstance(values, Samples):
+        return 0  # in memory already, and not copied again on its way
+    if isinstance(values, list) or values.dtype == object:
+        return np.fromiter(map(cost, values[rows.start : rows.stop]), np.int64, len(rows))
+    return int(np.prod(values.shape[1:])) * values.dtype.itemsize
+
+
+def _part(values: Any, rows: range) -> Any:
+    if isinstance(values, TensorReader):
+        return portable(values, rows)
+    if is_lazy(values) and _costs(values, rows) > BATCH_BYTES:
+        return [values[i] for i in rows] if hasattr(values, "compute") else _rows(values, rows)
+    part = values[rows.start : rows.stop]
+    return (
+        np.asanyarray(part.compute() if hasattr(part, "compute") else part)
+        if is_lazy(values)
+        else part
+    )
+
+
+def _rows(values: Any, rows: range) -> list[Any]:
+    """Rows of a Zarr or HDF5 array, which indexing would read whole."""
+    import dask.array
+
+    lazy = dask.array.from_array(values, chunks=getattr(values, "chunks", None) or "auto")
+    return [lazy[i] for i in rows]
+
+
+def _sliced(columns: Columns, count: int) -> Iterator[Columns]:
+    for start in range(0, count, WINDOW):
+        window = range(start, min(start + WINDOW, count))
+        costs = np.full(len(window), ROW_BYTES)
+        for values in columns.values():
+            costs += _costs(values, window)
+        for a, b in itertools.pairwise(cuts(costs, BATCH_BYTES)):
+            yield {name: _part(values, window[a:b]) for name, values in columns.items()}
+
+
+def _zipped(columns: Columns) -> Iterator[Columns]:
+    def each(values: Any) -> Iterator[Any]:
+        if isinstance(values, Iterator):
+            return values
+        return (value for batch in batches_of({"": values}) for value in batch[""])
+
+    names = list(columns)
+    for count, row in enumerate(
+        itertools.zip_longest(*map(each, columns.values()), fillvalue=_END)
+    ):
+        for name, value in zip(names, row, strict=True):
+            if value is _END:
+                raise ValueError(
+                    f"The columns must have equal lengths, but {name} ends at {count}."
+                )
+        yield dict(zip(names, row, strict=True))
+
+
+def _from_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Columns]:
+    columns: dict[str, list[Any]] = {}
+    count = size = 0
+    for row in rows:
+        if type(row) is not dict and not isinstance(row, Mapping):
+            raise TypeError(f"a row maps tensors' names to samples; {row!r:.40} does not")
+        for name, value in row.items():
+            column = columns.get(name)
+            if column is None:
+                column = columns[name] = [None] * count
+            elif len(column) < count:
+                column += [None] * (count - len(column))
+            column.append(_kept(value))
+            size += cost(value)
+        count, size = count + 1, size + 4 * ROW_BYTES
+        if size >= BATCH_BYTES:
+            yield _evened(columns, count)
+            columns, count, size = {}, 0, 0
+    if count:
+        yield _evened(columns, count)
+
+
+def _kept(value: Any) -> Any:
+    """A generator may fill the same array or list again before its batch is stored."""
+    if isinstance(value, np.ndarray):
+        return value.copy() if value.nbytes < BATCH_BYTES else value  # a larger ends its batch
+    if type(value) is list:
+        nested = value and isinstance(value[0], list | dict | np.ndarray)
+        return [_kept(item) for item in value] if nested else list(value)
+    return {key: _kept(item) for key, item in value.items()} if type(value) is dict else value
+
+
+def _evened(columns: dict[str, list[Any]], count: int) -> Columns:
+    """Rows without any sample still count, under the name that no tensor has."""
+    evened = {name: values + [None] * (count - len(values)) for name, values in columns.items()}
+    return evened or {"": [None] * count}

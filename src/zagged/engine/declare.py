@@ -1,0 +1,263 @@
+"""Creating, renaming and deleting datasets and tensors."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from zagged.engine import derived
+from zagged.engine.codecs import codec_config
+from zagged.engine.dimensions import check_dimensions
+from zagged.engine.encoder import only_shrinks
+from zagged.engine.kinds import get_kind
+from zagged.engine.prepare import with_fill
+from zagged.engine.rows import Rows
+from zagged.engine.tree import Tree
+from zagged.engine.workspace import Workspace
+from zagged.errors import ExistsError
+from zagged.format.index import Index
+from zagged.format.nodes import Node, check_name, dump_json, join, load_json, new_node_id
+from zagged.format.schema import (
+    MAX_BLOCK,
+    MAX_RANK,
+    TILE_ABOVE,
+    Derivation,
+    Dims,
+    Schema,
+    dtype_name,
+)
+
+BY_KIND = "default"  # as `compression`: what suits the kind
+
+
+def create_group(workspace: Workspace, path: str, attrs: Mapping[str, Any] | None = None) -> None:
+    """Make `path` and its parents groups, inside `atomic`, unless they are groups or datasets."""
+    if path:
+        create_group(workspace, path.rpartition("/")[0])
+    node = workspace.get(path)
+    if node is None or node.type == "folder":
+        document = {"attributes": attrs or {}, "zarr_format": 3, "node_type": "group"}
+        workspace.put(Node(new_node_id(), path, "group", dump_json(document)))
+    elif node.type not in ("group", "dataset"):
+        raise ExistsError(f"{path or '/'} is of type {node.type}, and cannot hold other nodes.")
+    elif attrs:
+        workspace.put(node.with_attrs(node.attrs | dict(attrs)))
+
+
+def create_dataset(
+    workspace: Workspace,
+    path: str,
+    row_dim: str = "sample",
+    key: str | Sequence[str] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> None:
+    """A group that is already at `path` becomes the dataset, with its attributes and nodes."""
+    names = (key,) if isinstance(key, str) else tuple(key or ())
+    for name in (row_dim, *names):
+        check_name(name)
+    with workspace.atomic():
+        create_group(workspace, path, attrs)
+        group = workspace.get(path)
+        if group is None or group.type == "dataset":
+            raise ExistsError(f"There is a dataset at {path!r} already. Open it with dataset().")
+        indexes = {"rows": Rows.of(workspace.packs).index}
+        if names:
+            indexes["keys"] = Index.empty(workspace.packs, 2, 0)
+        meta = dump_json(group.attrs)
+        workspace.put(
+            Node(new_node_id(), path, "dataset", meta, indexes, row_dim=row_dim, key=names)
+        )
+        check_axes(workspace, path)
+
+
+def make_schema(
+    name: str,
+    dtype: Any = None,
+    dims: Mapping[str, int | None] | None = None,
+    *,
+    kind: str = "array",
+    sequence: str | None = None,
+    compression: Any = BY_KIND,
+    block_size: int | None = None,
+    tile: Sequence[int] | None = None,
+    tile_above: int = TILE_ABOVE,
+    fill_value: Any = None,
+    state: Mapping[str, Any] | None = None,
+) -> Schema:
+    if sequence is not None:
+        check_name(sequence)
+    schema = Schema(
+        kind=kind,
+        dtype=None if dtype is None else dtype_name(dtype),
+        dims=None if dims is None else _dims(dims),
+        sequence=sequence,
+        state=dict(state or {}),
+    )
+    schema = with_storage(schema, compression, block_size, tile, tile_above)
+    schema = with_fill(get_kind(kind).declare(name, schema), fill_value)
+    if schema.tile and schema.dims is not None and len(schema.tile) != len(schema.dims):
+        if len(schema.tile) + 1 != len(schema.dims) or not get_kind(kind).pads_with_zero:
+            raise ValueError(f"tile={schema.tile} does not fit {len(schema.dims)} dimensions")
+        schema = schema.replace(tile=(*schema.tile, 4))  # all channels of an image
+    return schema
+
+
+def with_storage(
+    schema: Schema,
+    compression: Any,
+    block_size: int | None,
+    tile: Sequence[int] | None,
+    tile_above: int,
+) -> Schema:
+    """The schema with these choices of how samples are stored."""
+    kind = get_kind(schema.kind)
+    if isinstance(compression, str) and compression == BY_KIND:
+        compression = kind.compression or ("zstd" if block_size else None)
+    own = compression if isinstance(compression, str) and compression in kind.formats else None
+    dtype = schema.numpy_dtype
+    codec = codec_config("blosc" if own else compression, dtype and dtype.itemsize)
+    if block_size is not None:
+        if not 0 < operator.index(block_size) <= MAX_BLOCK:
+            raise ValueError(f"block_size is a number of bytes from 1 to {MAX_BLOCK:,}")
+        if codec is None or own or not only_shrinks(codec):
+            raise ValueError("block_size needs a general compression, such as 'zstd' or 'blosc'")
+        block_size = operator.index(block_size)
+    sides = None if tile is None else tuple(map(operator.index, tile))
+    if sides is not None and not 0 < min(sides, default=0) <= max(sides) < 1 << 40:
+        raise ValueError(f"tile must be a shape of positive lengths, not {tile}")
+    if not 0 < operator.index(tile_above) <= 1 << 31:
+        raise ValueError(f"tile_above is a number of bytes from 1 to {1 << 31:,}")
+    return schema.replace(
+        format=own, codec=codec, block_size=block_size, tile=sides, tile_above=int(tile_above)
+    )
+
+
+def empty_indexes(tree: Tree, schema: Schema) -> dict[str, Index]:
+    names = ["samples", "items", "tiles"] if schema.sequence else ["samples", "tiles"]
+    return {name: Index.empty(tree.packs, arity, 0) for arity, name in enumerate(names, 1)}
+
+
+def create_tensor(
+    workspace: Workspace, dataset: str, name: str, schema: Schema, attrs: Mapping[str, Any] | None
+) -> Node:
+    with workspace.atomic():
+        path = _free_path(workspace, dataset, name)
+        if name in workspace.require(dataset, "dataset").key and schema.sequence:
+            raise ValueError(f"{path} is part of the key, so it cannot be a sequence")
+        indexes = empty_indexes(workspace, schema)
+        node = Node(new_node_id(), path, "tensor", dump_json(attrs or {}), indexes, schema)
+        workspace.put(node)
+        check_axes(workspace, dataset, node)
+        return node
+
+
+def derive(
+    workspace: Workspace,
+    source_path: str,
+    name: str,
+    function: str | derived.Function,
+    per_item: bool,
+    schema: Schema,
+    attrs: Mapping[str, Any] | None,
+) -> None:
+    with workspace.atomic():
+        source = workspace.require(source_path, "tensor")
+        if name in workspace.require(source.parent, "dataset").key:
+            raise ValueError(f"{name} is part of the key, so it cannot be derived")
+        if per_item and not source.schema.sequence:
+            raise ValueError(f"per_item needs a sequence, and {source_path} is none")
+        schema = schema.replace(
+            derived=Derivation(source.id, derived.registered_name(function), per_item),
+            sequence=source.schema.sequence if per_item else schema.sequence,
+        )
+        node = create_tensor(workspace, source.parent, name, schema, attrs)
+        for entries in source.indexes["samples"].scan():
+            ids = entries.keys[:, 0]
+            node = derived.recompute(workspace, node, source, ids)[0]
+            check_dimensions(workspace, source.parent, workspace.tensors(source.parent), ids)
+
+
+def rename_tensor(workspace: Workspace, dataset: str, old: str, new: str) -> None:
+    with workspace.atomic():
+        node, parent = (
+            workspace.require(join(dataset, old), "tensor"),
+            workspace.require(dataset, "dataset"),
+        )
+        if new in parent.key and old not in parent.key:
+            raise ValueError(f"{new!r} is kept for a tensor of the key")
+        workspace.put(node.replace(path=_free_path(workspace, dataset, new)))
+        workspace.remove(node.path)
+        if old in parent.key:
+            workspace.put(parent.replace(key=tuple(new if n == old else n for n in parent.key)))
+
+
+def delete_tensor(workspace: Workspace, path: str) -> None:
+    with workspace.atomic():
+        node = workspace.require(path, "tensor")
+        if node.name in workspace.require(node.parent, "dataset").key:
+            raise ValueError(f"{path} is part of the key, so it cannot be deleted")
+        for follower in derived.followers(workspace, node):
+            raise ValueError(f"{follower.path} is derived from {path}. Delete it first.")
+        workspace.remove(path)
+
+
+def array_axes(node: Node) -> list[tuple[str, int]]:
+    """The named dimensions of a plain array, with their lengths."""
+    document = load_json(node.meta)
+    names, shape = document.get("dimension_names"), document["shape"]
+    named = zip(names, shape, strict=False) if isinstance(names, list) else ()
+    return [(name, length) for name, length in named if isinstance(name, str)]
+
+
+def check_axes(tree: Tree, dataset: str, new: Node | None = None) -> None:
+    """Raise unless each name of a dimension means one thing in the dataset.
+
+    With `new`, only the nodes that could clash with that one are looked at.
+    """
+    meanings: dict[str, tuple[str, str]] = {}
+
+    def note(dim: str, meaning: str, path: str) -> None:
+        known, where = meanings.setdefault(dim, (meaning, path))
+        if known != meaning:
+            raise ValueError(
+                f"The dimension {dim!r} is {meaning} in {path}, but {known} in {where or '/'}. "
+                "Give one of them another name."
+            )
+
+    def axes(node: Node) -> list[tuple[str, str]]:
+        if node.type == "array":
+            return [(dim, f"of length {length}") for dim, length in array_axes(node)]
+        sequence = node.schema.sequence
+        ragged = f"ragged within {sequence!r}" if sequence else "ragged"
+        found = [(d, ragged if n is None else f"of length {n}") for d, n in node.schema.dims or ()]
+        return [(sequence, "ragged"), *found] if sequence else found
+
+    note(tree.require(dataset, "dataset").row_dim, "the row dimension", dataset)
+    wanted = None if new is None else {dim for dim, _ in axes(new)}
+    nodes = [new] if new is not None and not wanted else tree.children(dataset)
+    for node in sorted(nodes, key=lambda node: node.type != "tensor"):
+        for dim, meaning in axes(node):
+            # Plain arrays may pass through differing lengths while they are appended to.
+            if (wanted is None or dim in wanted) and (node.type == "tensor" or dim in meanings):
+                note(dim, meaning, node.path)
+
+
+def _free_path(workspace: Workspace, dataset: str, name: str) -> str:
+    check_name(name)
+    path = join(dataset, name)
+    if workspace.get(path) is not None or name in workspace.require(dataset, "dataset").computed:
+        raise ExistsError(f"{path} exists already.")
+    return path
+
+
+def _dims(dims: Mapping[str, int | None]) -> Dims:
+    if not isinstance(dims, Mapping):
+        raise TypeError("dims maps each name to a length, or to None if ragged: {'level': None}")
+    if len(dims) > MAX_RANK:
+        raise ValueError(f"a sample can have at most {MAX_RANK} dimensions")
+    for name, length in dims.items():
+        check_name(name)
+        if length is not None and not 0 <= operator.index(length) <= 1 << 40:
+            raise ValueError(f"{name!r} cannot have the length {length}")
+    return tuple((name, None if n is None else int(n)) for name, n in dims.items())

@@ -1,0 +1,267 @@
+"""From entries to values."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from zagged.engine import tiles
+from zagged.engine.codecs import decompress
+from zagged.engine.context import Context
+from zagged.engine.kinds import Kind, get_kind
+from zagged.engine.payloads import payloads
+from zagged.engine.regions import Axis, Overlap, overlaps, region_of
+from zagged.engine.sample_file import open_plain
+from zagged.engine.samples import Samples
+from zagged.engine.strings import decode_strings
+from zagged.errors import CorruptionError
+from zagged.format.entries import (
+    AUX,
+    CHECKSUM,
+    COMPRESSED,
+    ENCODED,
+    ENCODING,
+    FIXED,
+    FORM,
+    OFFSET,
+    PACK,
+    PLAIN,
+    SIZE,
+    TILED,
+    Entries,
+)
+from zagged.format.index import Index, Row
+from zagged.format.packs import MAX_SAMPLE, PARTS_ABOVE, DamageError
+from zagged.format.schema import STRING, Schema
+from zagged.support.ranges import boundaries, copy_ranges
+from zagged.support.threads import map_by_size, parallel_map
+
+TILES_AT_ONCE = 64
+
+
+class Decoder:
+    """Decodes the samples (or, in a sequence, the items) of one tensor."""
+
+    def __init__(self, context: Context, schema: Schema, tile_index: Index) -> None:
+        self.context = context
+        self.packs = context.packs
+        self.schema = schema
+        self.tile_index = tile_index
+        self.arity = tile_index.arity - 1
+        self.kind = get_kind(schema.kind)
+        self.dtype = np.dtype(schema.numpy_dtype)
+        self.stored = np.dtype(self.kind.stored_dtype(schema))
+        self._finishes = type(self.kind).finish is not Kind.finish
+        self._strings = schema.dtype == STRING and not self.kind.opaque
+        self.numeric = schema.dtype != STRING and not self.kind.opaque
+
+    def one(self, row: Row, heap: bytes) -> Any:
+        shape = row[FIXED : -self.arity]
+        if row[FORM] == TILED:
+            return self.part(row, heap, ())
+        if row[FORM] != PLAIN:
+            data = self.payloads(self._entry(row, heap))[0]
+        elif row[PACK]:
+            data = self.packs.read(row[PACK], row[OFFSET], row[SIZE], row[CHECKSUM])
+        else:
+            data = bytearray(heap[row[OFFSET] : row[OFFSET] + row[SIZE]])
+        if row[ENCODING]:
+            return self.finished(self._value(data, row[ENCODING], row[AUX], shape))
+        value = self._array(data, shape)
+        return self.finished(value) if self._finishes else value
+
+    def many(self, entries: Entries, present: np.ndarray | None = None) -> Samples:
+        table, shapes = entries.table, entries.shapes
+        if not len(entries):
+            shapes = np.empty((0, len(self.schema.dims or ())), np.int64)
+        if self._strings:
+            texts = zip(self.contents(entries), shapes.tolist(), strict=True)
+            flat = np.array([text for pair in texts for text in decode_strings(*pair)], self.dtype)
+            return Samples(flat, shapes, present)
+        if self.numeric and not ((table[:, ENCODING] & ENCODED) | (table[:, FORM] == TILED)).any():
+            return Samples(self.finished(self._flat(entries)), shapes, present)
+        tiled = table[:, FORM] == TILED
+        try:
+            rest = iter(self._values(entries.take(~tiled)))
+        except DamageError as error:
+            error.positions = np.flatnonzero(~tiled)[error.positions].tolist()
+            raise
+        values = [
+            self.part(tuple(table[i].tolist()), entries.heap, ()) if is_tiled else next(rest)
+            for i, is_tiled in enumerate(tiled.tolist())
+        ]
+        if self.kind.opaque:
+            return Samples(values, shapes, present, dtype=self.dtype, to_array=self.kind.to_array)
+        values = [v if t else self.finished(v) for v, t in zip(values, tiled, strict=True)]
+        return Samples(values, shapes, present, dtype=self.dtype)
+
+    def part(self, row: Row, heap: bytes, key: tuple[Any, ...]) -> Any:
+        """`sample[key]`, reading and decoding as little as its encoding allows."""
+        if self.kind.opaque:
+            value = self.one(row, heap)
+            return value[key[0] if len(key) == 1 else key] if key else value
+        shape = row[FIXED : -self.arity]
+        region = region_of(key, shape)
+        first = region.axes[0] if shape else range(0)
+        if row[FORM] == TILED:
+            return self.finished(self.block(row, heap, region.axes)[region.rest])
+        if row[ENCODING] == ENCODED and self.kind.seekable and 0 < len(first) < shape[0]:
+            with self.open(row, heap) as file:
+                frames = self.kind.decode_frames(file, np.asarray(first), shape, self.schema)
+            block = frames.astype(self.dtype, copy=False)
+        elif row[FORM] == row[ENCODING] == 0 and row[SIZE] > PARTS_ABOVE and len(first):
+            start, stop, step = int(first[0]), int(first[-1]) + 1, row[SIZE] // shape[0]
+            data = self.packs.read_part(row, heap, start * step, stop * step)
+            block = self.finished(self._array(data, (stop - start, *shape[1:])))
+            block = block if len(first) == len(block) else block[np.asarray(first) - start]
+        else:
+            whole = key if any(part is Ellipsis for part in key) else (*key, Ellipsis)
+            return self.one(row, heap)[whole]
+        for axis, picked in enumerate(region.axes[1:], 1):
+            at = slice(picked.start, picked.stop, picked.step) if type(picked) is range else picked
+            block = block[(*[slice(None)] * axis, at)]
+        return block[region.rest]
+
+    def block(self, row: Row, heap: bytes, axes: Sequence[Axis]) -> np.ndarray:
+        """The outer product of `axes` in a tiled sample, in the stored dtype."""
+        block = np.empty([len(axis) for axis in axes], self.stored)
+        for group in self.tile_groups(row, heap, axes):
+            for overlap, tile in zip(group, self.tiles(row, heap, group), strict=True):
+                block[overlap.outside] = self.blank if tile is None else tile[overlap.inside]
+        return block
+
+    def tile_groups(self, row: Row, heap: bytes, axes: Sequence[Axis]) -> Iterator[list[Overlap]]:
+        touched = overlaps(axes, tiles.stored_tile(row, heap, len(axes)))
+        while group := list(islice(touched, TILES_AT_ONCE)):
+            yield group
+
+    def tiles(self, row: Row, heap: bytes, group: Sequence[Overlap]) -> list[np.ndarray | None]:
+        """The tiles at these addresses, in the stored dtype; None where none was written."""
+        shape, key = row[FIXED : -self.arity], row[-self.arity :]
+        tile = tiles.stored_tile(row, heap, len(shape))
+        grid = tiles.grid_of(shape, tile)
+        keys = [(*key, tiles.number_of(overlap.address, grid)) for overlap in group]
+        if len(keys) > 8:
+            self.tile_index.lookup(keys)  # reads the pages together
+        found = [self.tile_index.find(key) for key in keys]
+        stored = [self._entry(*entry, self.arity + 1) for entry in found if entry]
+        try:
+            values = iter(self._values(Entries.concat(stored)) if stored else ())
+        except DamageError as error:
+            raise DamageError(f"{error}, in a tile", missing=error.missing) from None
+        result = [next(values) if entry else None for entry in found]
+        for overlap, array in zip(group, result, strict=True):
+            if array is not None and array.shape != tiles.extent_of(overlap.address, shape, tile):
+                raise CorruptionError("a tile does not fit its place")
+        return result
+
+    @property
+    def blank(self) -> np.ndarray:
+        """What a tile that was never written holds."""
+        fill = self.schema.fill_value
+        return np.zeros((), self.stored) if fill is None else np.array(fill, self.stored)
+
+    def payloads(self, entries: Entries) -> list[Any]:
+        return payloads(self.context, self.schema, entries)
+
+    def contents(self, entries: Entries) -> list[Any]:
+        """The bytes of each entry with the codec undone: a file, or values in C order."""
+        columns = entries.table[:, [ENCODING, AUX]].tolist()
+        rows = zip(self.payloads(entries), columns, entries.shapes.tolist(), strict=True)
+        return [self._content(data, *flags, shape) for data, flags, shape in rows]
+
+    def open(self, row: Row, heap: bytes) -> BinaryIO:
+        if row[FORM] == TILED:
+            return io.BytesIO(self.one(row, heap).tobytes())
+        if row[FORM] == PLAIN and not row[ENCODING] & COMPRESSED:
+            return open_plain(self.packs, row, heap)
+        return io.BytesIO(self.contents(self._entry(row, heap))[0])
+
+    def finished(self, value: Any) -> Any:
+        return self.kind.finish(value, self.schema) if self._finishes else value
+
+    def _entry(self, row: Row, heap: bytes, arity: int = 0) -> Entries:
+        return Entries(np.array([row]), arity or self.arity, heap)
+
+    def _flat(self, entries: Entries) -> np.ndarray:
+        """Arrays that are raw or compressed, raveled and joined."""
+        table = entries.table
+        sizes = entries.shapes.prod(axis=1) * self.stored.itemsize
+        compressed = table[:, ENCODING] == COMPRESSED
+        wrong = ((table[:, SIZE] != sizes) & ~compressed) | (sizes > MAX_SAMPLE) | (sizes < 0)
+        if wrong.any():
+            raise DamageError("its length disagrees with its shape", np.flatnonzero(wrong).tolist())
+        if table[:, FORM].any():
+            parts = self.payloads(entries)
+            buffer = np.frombuffer(bytearray().join(parts), np.uint8)
+            at = boundaries(table[:, SIZE])
+        else:
+            buffer, at = self.packs.fetch(entries)
+        if not compressed.any():
+            return buffer.view(self.stored)
+        ends, raw = boundaries(sizes), np.flatnonzero(~compressed)
+        flat = np.empty(ends[-1], np.uint8)
+        copy_ranges(flat, ends[raw], buffer, at[raw], sizes[raw])
+        sources, targets, view = list(pairwise(at.tolist())), ends.tolist(), buffer.data
+
+        def inflate(i: int) -> None:
+            (a, b), out = sources[i], flat[targets[i] : targets[i + 1]]
+            decompress(self._codec, view[a:b], len(out), out)
+
+        map_by_size(inflate, np.flatnonzero(compressed).tolist(), sizes[compressed])
+        return flat.view(self.stored)
+
+    def _values(self, entries: Entries) -> list[Any]:
+        columns = entries.table[:, [ENCODING, AUX]].tolist()
+        rows = list(zip(self.payloads(entries), columns, entries.shapes.tolist(), strict=True))
+
+        def decode(row: tuple[Any, list[int], list[int]]) -> Any:
+            return self._value(row[0], row[1][0], row[1][1], tuple(row[2]))
+
+        if self.numeric and (entries.table[:, ENCODING] & ENCODED).any():
+            return parallel_map(decode, rows)
+        return map_by_size(decode, rows, entries.shapes.prod(axis=1) * self.stored.itemsize)
+
+    def _value(self, data: Any, encoding: int, aux: int, shape: tuple[int, ...]) -> Any:
+        data = self._content(data, encoding, aux, shape)
+        if not encoding & ENCODED:
+            return self._array(data, shape)
+        if self._strings:
+            return np.array(decode_strings(data, shape), self.dtype).reshape(shape)
+        try:
+            value = self.kind.decode(bytes(data), shape, self.schema)
+        except ValueError as error:
+            raise CorruptionError(f"it cannot be decoded: {error}") from error
+        if self.kind.opaque:
+            return value
+        if value.shape != shape:
+            raise CorruptionError(f"it decodes to the shape {value.shape}, not {shape}")
+        return value.astype(self.stored, copy=False)
+
+    def _content(self, data: Any, encoding: int, aux: int, shape: Sequence[int]) -> Any:
+        if not encoding & COMPRESSED:
+            return data
+        size = aux if encoding & ENCODED else math.prod(shape) * self.stored.itemsize
+        if size > MAX_SAMPLE:
+            raise CorruptionError("it claims to be larger than any sample")
+        return decompress(self._codec, data, size).data
+
+    def _array(self, data: Any, shape: tuple[int, ...]) -> np.ndarray:
+        try:
+            array = np.ndarray(shape, self.stored, data) if self.numeric else None
+        except (TypeError, ValueError):
+            array = None
+        if array is None or array.nbytes != len(data):
+            raise CorruptionError("its length disagrees with its shape")
+        return array
+
+    @property
+    def _codec(self) -> dict[str, Any]:
+        if self.schema.codec is None:
+            raise CorruptionError("it is compressed, but the tensor has no codec")
+        return self.schema.codec

@@ -1,0 +1,79 @@
+"""Tensors that are computed from another, and follow it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from zagged.engine.prepare import prepare
+from zagged.engine.reader import TensorReader
+from zagged.engine.rows import Rows
+from zagged.engine.workspace import Workspace
+from zagged.engine.writer import with_rows
+from zagged.format.nodes import Node
+from zagged.support.ranges import runs_of
+
+Function = Callable[[Any], Any]
+
+_functions: dict[str, Function] = {}
+
+
+def register_derive(name: str, function: Function) -> None:
+    """Make `function(sample)` available to `Dataset.derive` in this process, under `name`."""
+    if not isinstance(name, str) or not name or not callable(function):
+        raise TypeError("register_derive takes a name and a function")
+    _functions[name] = function
+
+
+def registered_name(function: str | Function) -> str:
+    for name, known in _functions.items():
+        if function is known or function == name:
+            return name
+    raise ValueError(
+        f"The function {function!r} is not registered. "
+        "Call zagged.register_derive(name, function) first."
+    )
+
+
+def followers(workspace: Workspace, source: Node) -> list[Node]:
+    return [
+        node
+        for node in workspace.tensors(source.parent)
+        if node.schema.derived and node.schema.derived.source == source.id
+    ]
+
+
+def follow(workspace: Workspace, source: Node, ids: np.ndarray) -> list[Node]:
+    """Recompute these rows of all that derives from `source`. Returns the changed tensors."""
+    return [
+        changed
+        for node in followers(workspace, source)
+        for changed in recompute(workspace, node, source, ids)
+    ]
+
+
+def recompute(workspace: Workspace, node: Node, source: Node, ids: np.ndarray) -> list[Node]:
+    """Compute these distinct rows of a derived tensor, and then of those that derive from it."""
+    derivation = node.schema.derived
+    assert derivation is not None
+    reader = TensorReader(workspace, source, Rows.of(workspace.packs, runs_of(ids)))
+    for positions in reader.batches(range(len(ids))):
+        samples, batch_ids = reader.many(positions), reader.rows.ids(positions)
+        function: Any = _functions.get(derivation.function)
+        if function is None and samples.present.any():
+            raise ValueError(
+                f"{node.path} is derived from {source.path} by {derivation.function!r}, which "
+                f"this process lacks. Call zagged.register_derive({derivation.function!r}, ...)."
+            )
+        values = [
+            None if x is None else list(map(function, x)) if derivation.per_item else function(x)
+            for x in samples
+        ]
+        label = f"{node.path} (derived from {source.path})"
+        links = workspace.context.links
+        schema, batch = prepare(node.name, node.schema, values, links, lambda _, s=label: s)  # type: ignore[misc]
+        node = with_rows(workspace.writer, node.replace(schema=schema), batch_ids, batch)
+        workspace.put(node)
+    return [node, *follow(workspace, node, ids)]

@@ -1,0 +1,229 @@
+"""Adding, replacing and deleting rows, with keys, derived tensors and dimensions kept right."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zagged.engine import row_keys
+from zagged.engine.columns import WINDOW, Columns, batches_of, taken
+from zagged.engine.derived import follow
+from zagged.engine.dimensions import check_dimensions, ragged_uses
+from zagged.engine.prepare import Batch, prepare
+from zagged.engine.rows import Rows
+from zagged.engine.workspace import Workspace
+from zagged.engine.writer import with_rows, without_rows
+from zagged.format.entries import last_of_each
+from zagged.format.index_diff import changes
+from zagged.format.nodes import Node, join
+from zagged.format.pack_writer import PackWriter
+from zagged.support.ranges import runs_of
+
+Source = Mapping[str, Any] | Iterable[Mapping[str, Any]]
+
+
+class Upserted(NamedTuple):
+    added: int
+    updated: int
+    unchanged: int
+
+
+def writable_tensor(workspace: Workspace, path: str) -> Node:
+    node = workspace.require(path, "tensor")
+    if node.schema.derived:
+        raise ValueError(f"{path} is derived, and follows its source. Write to the source.")
+    return node
+
+
+def extend(workspace: Workspace, path: str, source: Source) -> None:
+    with workspace.atomic():
+        for name in source if isinstance(source, Mapping) else ():
+            writable_tensor(workspace, join(path, name))
+        for columns in batches_of(source):
+            _extend(workspace, path, columns)
+
+
+def add_rows(
+    workspace: Workspace, path: str, count: int, tensors: Iterable[tuple[Node, Batch]]
+) -> np.ndarray:
+    """Append `count` rows with these prepared samples, inside `atomic`. Returns their ids."""
+    first = workspace.reserve(count)
+    ids = np.arange(first, first + count)
+    written = [with_rows(workspace.writer, node, ids, batch) for node, batch in tensors]
+    adopt_rows(workspace, path, ids, written)
+    return ids
+
+
+def adopt_rows(workspace: Workspace, path: str, ids: np.ndarray, written: list[Node]) -> None:
+    """Append rows of fresh, consecutive ids, inside `atomic`, given tensors that hold them."""
+    for node in written:
+        workspace.put(node)
+    dataset = workspace.require(path, "dataset")
+    rows = Rows(dataset.indexes["rows"]).appended(ids[:1], [len(ids)])
+    dataset = dataset.with_indexes(rows=rows.index)
+    workspace.put(dataset)
+    sources = {
+        node.schema.derived.source for node in workspace.tensors(path) if node.schema.derived
+    }
+    derived = [
+        new for node in written if node.id in sources for new in follow(workspace, node, ids)
+    ]
+    check_dimensions(workspace, path, written + derived, ids)
+    if dataset.key:
+        workspace.put(row_keys.keyed(workspace, dataset, ids))
+
+
+@contextmanager
+def updating(workspace: Workspace, path: str, ids: np.ndarray) -> Iterator[None]:
+    """Around a block that changes these distinct rows of the tensor at `path`."""
+    node = workspace.require(path, "tensor")
+    dataset = workspace.require(node.parent, "dataset")
+    is_key = node.name in dataset.key
+    if is_key:
+        dataset = row_keys.unkeyed(workspace, dataset, ids)
+    yield
+    node = workspace.require(path, "tensor")
+    if ragged_uses([node, *follow(workspace, node, ids)]):
+        workspace.unchecked.setdefault(dataset.path, []).append(ids)
+    if is_key:
+        workspace.put(row_keys.keyed(workspace, dataset, ids))
+
+
+def check_updates(workspace: Workspace) -> None:
+    """Raise if updates have left shared ragged lengths in disagreement."""
+    with workspace.lock:
+        for path, ids in list(workspace.unchecked.items()):
+            check_dimensions(workspace, path, workspace.tensors(path), np.concatenate(ids))
+            del workspace.unchecked[path]
+
+
+def delete_rows(workspace: Workspace, path: str, positions: range | np.ndarray) -> None:
+    with workspace.atomic():
+        if isinstance(positions, range):
+            positions = positions if positions.step > 0 else positions[::-1]
+        else:
+            positions = np.unique(positions)
+        # From the end, so that the positions still to go stay what they were.
+        for stop in range(len(positions), 0, -4 * WINDOW):
+            window = np.asarray(positions[max(stop - 4 * WINDOW, 0) : stop])
+            rows = Rows(workspace.require(path, "dataset").indexes["rows"])
+            dataset = drop_samples(workspace, path, rows.ids(window))
+            workspace.put(dataset.with_indexes(rows=rows.without(*runs_of(window)).index))
+
+
+def drop_samples(workspace: Workspace, path: str, ids: np.ndarray) -> Node:
+    """Remove these rows from every tensor, inside `atomic`. Returns the dataset less their keys."""
+    dataset = row_keys.unkeyed(workspace, workspace.require(path, "dataset"), ids)
+    for node in workspace.tensors(path):
+        workspace.put(without_rows(node, ids))
+    return dataset
+
+
+def resize(workspace: Workspace, path: str, length: int) -> None:
+    if length < 0:
+        raise ValueError(f"a dataset cannot have {length} rows")
+    with workspace.atomic():
+        dataset = workspace.require(path, "dataset")
+        rows = Rows(dataset.indexes["rows"])
+        if length < len(rows):
+            delete_rows(workspace, path, range(length, len(rows)))
+        elif length > len(rows):
+            rows.check_room(length - len(rows))
+            rows = rows.appended([workspace.reserve(length - len(rows))], [length - len(rows)])
+            workspace.put(dataset.with_indexes(rows=rows.index))
+
+
+def upsert(workspace: Workspace, path: str, source: Source) -> Upserted:
+    counts = np.zeros(3, int)
+    with workspace.atomic():
+        if not workspace.require(path, "dataset").key:
+            raise ValueError("upsert needs a dataset with a key: create_dataset(key=[...]).")
+        for columns in batches_of(source):
+            counts += _upsert(workspace, path, columns)
+    return Upserted(*counts.tolist())
+
+
+def _prepared(workspace: Workspace, path: str, values: Any, rows: Any) -> tuple[Node, Batch]:
+    node = writable_tensor(workspace, path)
+    links = workspace.context.links
+    schema, batch = prepare(node.name, node.schema, values, links, lambda i: f"{path}[{rows[i]}]")
+    return node.replace(schema=schema), batch
+
+
+def _key_hashes(workspace: Workspace, dataset: Node, columns: Columns, rows: range) -> np.ndarray:
+    parts = []
+    for name in dataset.key:
+        values = columns.get(name, [None] * len(rows))
+        node, batch = _prepared(workspace, join(dataset.path, name), values, rows)
+        if not batch.present.all():
+            row = rows[int(batch.present.argmin())]
+            raise ValueError(f"{node.path}[{row}] is absent, but it is part of the key.")
+        parts.append(row_keys.batch_parts(node.path, batch))
+    return row_keys.hashed(parts)[1]
+
+
+def _next_rows(dataset: Node, columns: Columns) -> range:
+    start = dataset.indexes["rows"].summary.length
+    return range(start, start + len(next(iter(columns.values()))))
+
+
+def _extend(workspace: Workspace, path: str, columns: Columns) -> None:
+    dataset = workspace.require(path, "dataset")
+    rows = _next_rows(dataset, columns)
+    if dataset.key:
+        _key_hashes(workspace, dataset, columns, rows)
+    tensors = (_prepared(workspace, join(path, n), v, rows) for n, v in columns.items() if n != "")
+    add_rows(workspace, path, len(rows), tensors)
+
+
+def _upsert(workspace: Workspace, path: str, columns: Columns) -> tuple[int, int, int]:
+    dataset = workspace.require(path, "dataset")
+    hashes = _key_hashes(workspace, dataset, columns, _next_rows(dataset, columns))
+    latest = np.sort(last_of_each(hashes))
+    ids = row_keys.ids_of(dataset.indexes["keys"], hashes[latest])
+    new, old, ids = latest[ids < 0], latest[ids >= 0], ids[ids >= 0]
+    if len(new):
+        _extend(workspace, path, {name: taken(values, new) for name, values in columns.items()})
+    updated = np.zeros(len(old), bool)
+    rows = _Positions(Rows(dataset.indexes["rows"]), ids)
+    for name in [name for name in columns if name not in dataset.key and len(old)]:
+        tensor, values = join(path, name), taken(columns[name], old)
+        differs = np.flatnonzero(
+            _differing(workspace, *_prepared(workspace, tensor, values, rows), ids)
+        )
+        if len(differs):
+            node, batch = _prepared(workspace, tensor, taken(values, differs), differs)
+            with updating(workspace, tensor, ids[differs]):
+                workspace.put(with_rows(workspace.writer, node, ids[differs], batch))
+            updated[differs] = True
+    return len(new), int(updated.sum()), int((~updated).sum())
+
+
+class _Positions:
+    """Finds a row's position only when an error has to name it."""
+
+    def __init__(self, rows: Rows, ids: np.ndarray) -> None:
+        self._rows = rows
+        self._ids = ids
+
+    def __getitem__(self, i: int) -> int:
+        return int(self._rows.positions(self._ids[i]))
+
+
+class _Rehearsal(PackWriter):
+    """Gives the entries that a write would, and keeps no bytes."""
+
+    def add(self, parts: Any, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.ones(len(parts), np.int64), np.zeros(len(parts), np.int64)
+
+
+def _differing(workspace: Workspace, node: Node, batch: Batch, ids: np.ndarray) -> np.ndarray:
+    trial = with_rows(_Rehearsal(workspace.packs), node, ids, batch)
+    changed = [
+        changes(index, trial.indexes[name], stamps=False).keys[:, 0]
+        for name, index in node.indexes.items()
+    ]
+    return np.isin(ids, np.concatenate(changed))

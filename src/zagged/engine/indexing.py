@@ -1,0 +1,58 @@
+"""NumPy keys whose first part selects rows (or a sequence's items) and the rest parts of them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zagged.engine.regions import axes_taken, parts_of
+from zagged.engine.rows import Rows, as_position
+
+
+class RowKey(NamedTuple):
+    position: int | None  # if the key names a single row
+    positions: range | np.ndarray
+    rest: tuple[Any, ...]
+    points: bool = False  # the arrays in `rest` run along with `positions`, as in NumPy
+
+    def each(self) -> Iterator[tuple[Any, ...]]:
+        """The key into each row."""
+        if not self.points:
+            return itertools.repeat(self.rest)
+        return (
+            tuple(int(part[i]) if isinstance(part, np.ndarray) else part for part in self.rest)
+            for i in range(len(self.positions))
+        )
+
+
+def split_key(key: Any, rows: Rows, rank: int) -> RowKey:
+    """`rank` is that of a sample."""
+    first, *rest = (key or (slice(None),)) if isinstance(key, tuple) else (key,)
+    if first is Ellipsis:
+        if axes_taken(parts_of(tuple(rest))) > rank:
+            first, *rest = rest
+        else:
+            first, rest = slice(None), [Ellipsis, *rest] if rest else []
+    position = as_position(first)
+    if position is not None:
+        position = rows.checked(position)
+        return RowKey(position, range(position, position + 1), tuple(rest))
+    positions = rows.select(first)
+    parts = parts_of(tuple(rest))
+    if isinstance(first, slice) or not any(isinstance(part, np.ndarray) for part in parts):
+        return RowKey(None, positions, tuple(rest))
+    parts = [
+        axis
+        for part in parts
+        for axis in (part.nonzero() if getattr(part, "dtype", None) == np.bool_ else [part])
+    ]
+    arrays = [np.asarray(positions, np.int64), *(p for p in parts if isinstance(p, np.ndarray))]
+    if any(array.ndim != 1 for array in arrays) or len({len(a) for a in arrays} - {1}) > 1:
+        raise IndexError("a list of rows goes only with lists of indices of the same length")
+    spread = iter(np.broadcast_arrays(*arrays))
+    positions = next(spread)
+    together = tuple(next(spread) if isinstance(part, np.ndarray) else part for part in parts)
+    return RowKey(None, positions, together, points=True)

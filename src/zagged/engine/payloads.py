@@ -1,0 +1,131 @@
+"""From entries to the samples' own bytes, wherever they lie: inline, pack, block or link."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from zagged.engine.codecs import decompress
+from zagged.engine.context import Context
+from zagged.engine.encoder import BLOCK_HEADER
+from zagged.errors import CorruptionError, LinkError
+from zagged.format.entries import (
+    AUX,
+    BLOCK,
+    CHECKSUM,
+    FORM,
+    LINK,
+    OFFSET,
+    PACK,
+    PLAIN,
+    SIZE,
+    SPAN,
+    Entries,
+    checksum,
+)
+from zagged.format.packs import DamageError, Packs, pack_name
+from zagged.format.schema import MAX_BLOCK, Schema
+from zagged.links import Link
+from zagged.support.threads import map_by_size
+
+
+class BrokenLinkError(LinkError):
+    """`positions` says which of the requested entries it is about."""
+
+    def __init__(self, message: str, positions: Any = ()) -> None:
+        super().__init__(message)
+        self.positions = list(positions)
+
+
+def payloads(context: Context, schema: Schema, entries: Entries) -> list[Any]:
+    """The checked bytes of each entry, as writable buffers unless they come from a link."""
+    forms = entries.table[:, FORM]
+    if not forms.any():
+        return context.packs.payloads(entries)
+    found: list[Any] = [None] * len(entries)
+    for form in np.unique(forms).tolist():
+        which = np.flatnonzero(forms == form)
+        part = entries.take(which)
+        try:
+            if form == LINK:
+                results: list[Any] = _all_or_raise(linked(context, part))
+            elif form == BLOCK:
+                results = _from_blocks(context.packs, schema, part)
+            elif form == PLAIN:
+                results = context.packs.payloads(part)
+            else:
+                raise DamageError(f"an entry of form {form} is out of place", [0])
+        except (DamageError, BrokenLinkError) as error:
+            error.positions = which[error.positions].tolist()
+            raise
+        for i, data in zip(which.tolist(), results, strict=True):
+            found[i] = data
+    return found
+
+
+def linked(context: Context, entries: Entries) -> list[bytes | LinkError]:
+    """What the links of these entries hold now, or why that is not what was linked."""
+    links = [Link.from_bytes(entries.inline_bytes(i)) for i in range(len(entries))]
+    found = context.links.read(links)
+    for i, (size, expected) in enumerate(entries.table[:, [SIZE, CHECKSUM]].tolist()):
+        data = found[i]
+        if not isinstance(data, LinkError) and (len(data), checksum(data)) != (size, expected):
+            found[i] = LinkError(
+                f"{links[i].url} has changed since it was linked. Restore it, or link it again."
+            )
+    return found
+
+
+def open_block(schema: Schema, stored: Any) -> np.ndarray:
+    """The content of a stored block."""
+    if len(stored) < BLOCK_HEADER.size or schema.codec is None:
+        raise CorruptionError("a block is malformed")
+    expected, size = BLOCK_HEADER.unpack_from(stored)
+    if checksum(stored[8:]) != expected or not 0 <= size <= 2 * MAX_BLOCK:
+        raise CorruptionError("a block fails its checksum")
+    return decompress(schema.codec, stored[BLOCK_HEADER.size :], size)
+
+
+def _all_or_raise(found: list[bytes | LinkError]) -> list[Any]:
+    failed = [i for i, data in enumerate(found) if isinstance(data, LinkError)]
+    if failed:
+        raise BrokenLinkError(str(found[failed[0]]), failed)
+    return found
+
+
+def _from_blocks(packs: Packs, schema: Schema, entries: Entries) -> list[memoryview]:
+    table = entries.table
+    places = [("block", *place) for place in table[:, [PACK, OFFSET, SPAN]].tolist()]
+    blocks = {place: packs.cache.get(place) for place in places}
+    missing = [place for place, block in blocks.items() if block is None]
+
+    def users(bad: list[Any]) -> list[int]:
+        return [i for i, place in enumerate(places) if place in bad]
+
+    if missing:
+        try:
+            buffer, ends = packs.read_ranges(*np.array([place[1:] for place in missing]).T)
+        except DamageError as error:
+            error.positions = users([missing[i] for i in error.positions])
+            raise
+
+        def opened(n: int) -> np.ndarray:
+            try:
+                return open_block(schema, buffer.data[ends[n] : ends[n + 1]])
+            except CorruptionError as error:
+                where = f"{error} in {pack_name(missing[n][1])}"
+                raise DamageError(where, users(missing[n : n + 1])) from None
+
+        contents = map_by_size(opened, range(len(missing)), np.diff(ends))
+        for place, block in zip(missing, contents, strict=True):
+            blocks[place] = block
+            packs.cache.put(place, block, block.nbytes + 200)
+    found = []
+    for i, (size, expected, start) in enumerate(table[:, [SIZE, CHECKSUM, AUX]].tolist()):
+        content: Any = blocks[places[i]]
+        data = bytearray(content.data[start : start + size])
+        if len(data) != size or checksum(data) != expected:
+            raise DamageError("a sample in a block fails its checksum", [i])
+        found.append(memoryview(data))
+    return found

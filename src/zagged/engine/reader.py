@@ -1,0 +1,325 @@
+"""Reading one tensor by position."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from zagged.engine import tiles
+from zagged.engine.casting import labelled
+from zagged.engine.decoder import Decoder
+from zagged.engine.indexing import RowKey, split_key
+from zagged.engine.rows import Rows, as_position
+from zagged.engine.samples import Samples
+from zagged.engine.tree import Tree
+from zagged.errors import CorruptionError, LinkError
+from zagged.format import pages
+from zagged.format.entries import ENCODED, ENCODING, FIXED, FORM, SIZE, TILED, Entries
+from zagged.format.index import SCAN_ENTRIES, Index, Row, Summary
+from zagged.format.nodes import Node
+from zagged.format.packs import PARTS_ABOVE, DamageError
+from zagged.support.ranges import boundaries, cuts, expand
+from zagged.support.text import some
+
+Positions = range | np.ndarray
+
+SCAN_BYTES = 2 << 20  # of pages at a time, so that they are still in the processor's cache
+
+
+class TensorReader:
+    """It reads the tensor as it was when the reader was made."""
+
+    def __init__(self, tree: Tree, node: Node, rows: Rows | None = None) -> None:
+        self.tree = tree
+        self.node = node
+        self.schema = node.schema
+        self.dataset = tree.require(node.parent, "dataset")
+        self.rows = rows_of(tree, self.dataset) if rows is None else rows
+        self.samples = node.indexes["samples"]
+        self.pieces = node.indexes.get("items", self.samples)  # what the decoder decodes
+        self.decoder = Decoder(tree.context, node.schema, node.indexes["tiles"])
+        self.rank = len(node.schema.dims or ()) + bool(node.schema.sequence)
+        self._sequence = bool(node.schema.sequence)
+
+    def get(self, key: Any) -> Any:
+        """`tensor[key]`."""
+        picked = split_key(key, self.rows, self.rank)
+        if picked.position is not None:
+            return self.one(picked.position, picked.rest)
+        return self._parts(picked) if picked.rest else self.many(picked.positions)
+
+    def one(self, position: int, key: tuple[Any, ...] = ()) -> Any:
+        """The sample at a position, or `sample[key]`."""
+        try:
+            found = self.samples.find(self.rows.id_at(position))
+            if found is None:
+                return None
+            if self._sequence:
+                return self._items(found[0], key)
+            return self.decoder.part(*found, key) if key else self.decoder.one(*found)
+        except (CorruptionError, LinkError, IndexError) as error:
+            raise self._named(error, [position]) from None
+
+    def many(self, positions: Positions) -> Samples:
+        if len(positions) > 1024 and (bare := self._bare(positions)) is not None:
+            return bare
+        if len(positions) > 4 * SCAN_ENTRIES:
+            steps = range(0, len(positions), 4 * SCAN_ENTRIES)
+            return Samples._joined([self.many(positions[a : a + steps.step]) for a in steps])
+        present, entries = self.entries(positions)
+        with self.naming(positions, present):
+            samples = self.decode(entries, present)
+        if not len(entries):
+            samples._template = self._template()
+        return samples
+
+    def entries(self, positions: Positions) -> tuple[np.ndarray, Entries]:
+        """Whether each row has a sample, and the entries of those that do."""
+        with self.naming(positions):
+            return self.samples.lookup(self.rows.ids(positions))
+
+    def decode(self, entries: Entries, present: np.ndarray | None = None) -> Samples:
+        """The samples of entries that `entries` gave."""
+        if not self._sequence:
+            return self.decoder.many(entries, present)
+        counts = entries.table[:, FIXED] if len(entries) else np.empty(0, np.int64)
+        ends = boundaries(counts)
+        try:
+            items = self.decoder.many(self.item_entries(entries))
+        except DamageError as error:
+            error.positions = np.unique(ends.searchsorted(error.positions, "right") - 1).tolist()
+            raise
+        rows = [items[a:b] for a, b in pairwise(ends.tolist())]
+        return Samples(rows, counts[:, None], present, dtype=self.decoder.dtype)
+
+    def item_entries(self, entries: Entries) -> Entries:
+        """The entries of all items of these sequences, in order."""
+        counts = entries.table[:, FIXED] if len(entries) else np.empty(0, np.int64)
+        if counts.max(initial=0) > len(self.pieces):
+            raise CorruptionError("a sequence has more items than the tensor")
+        ids = np.repeat(entries.keys[:, 0], counts)
+        return self._existing(np.stack([ids, expand(0 * counts, counts)], axis=1))
+
+    def piece(self, position: int, item: int | None = None) -> tuple[Row, bytes] | None:
+        """The entry of a sample, or of an item of a sequence."""
+        if (item is None) == self._sequence:
+            needs = "also needs an item's number" if self._sequence else "has no items"
+            raise TypeError(f"{self.node.path} {needs}")
+        found = self.samples.find(self.rows.id_at(position))
+        return found if found is None or item is None else self._item(found[0], item)
+
+    def open(self, position: int, item: int | None = None) -> BinaryIO | None:
+        with self.naming([position]):
+            found = self.piece(position, item)
+            return found and self.decoder.open(*found)
+
+    def shapes(self, positions: Positions) -> np.ndarray | Samples:
+        """A row per sample with -1 where it is absent; for a sequence, such a table per row."""
+        if self._sequence:
+            present, entries = self.entries(positions)
+            with self.naming(positions):
+                items = self.item_entries(entries).shapes
+            extents = np.full((len(entries), 2), self.rank - 1)
+            extents[:, :1] = entries.shapes.reshape(-1, 1)
+            return Samples(items.ravel().copy(), extents, present)
+        shapes = np.full((len(positions), self.rank), -1)
+        for start in range(0, len(positions), SCAN_ENTRIES):
+            present, entries = self.entries(positions[start : start + SCAN_ENTRIES])
+            if len(entries):
+                shapes[start : start + SCAN_ENTRIES][present] = entries.shapes
+        return shapes
+
+    def costs(self, positions: Positions) -> np.ndarray:
+        """About how many bytes each row takes when decoded."""
+        present, entries = self.entries(positions)
+        pieces = self.item_entries(entries) if self._sequence else entries
+        sizes = pieces.shapes.prod(axis=1) * self.decoder.dtype.itemsize
+        sizes = np.maximum(sizes, pieces.table[:, SIZE])
+        if self._sequence and len(entries):
+            sizes = np.diff(boundaries(sizes)[boundaries(entries.table[:, FIXED])])
+        costs = np.zeros(len(positions), np.int64)
+        costs[present] = sizes
+        return costs
+
+    def batches(self, positions: Positions, limit: int = 32 << 20) -> Iterator[Positions]:
+        """The positions in groups that decode to about `limit` bytes."""
+        for start in range(0, len(positions), SCAN_ENTRIES):
+            window = positions[start : start + SCAN_ENTRIES]
+            yield from (window[a:b] for a, b in pairwise(cuts(self.costs(window), limit)))
+
+    @cached_property
+    def summaries(self) -> tuple[Summary, Summary]:
+        """Of the samples and of the pieces. They differ only for a sequence."""
+        if not self.dataset.selected:
+            return self._ranked(self.samples.summary, self.pieces.summary)
+        tables: tuple[list[np.ndarray], list[np.ndarray]] = [], []
+        for start in range(0, len(self.rows), SCAN_ENTRIES):
+            _, entries = self.entries(range(len(self.rows))[start : start + SCAN_ENTRIES])
+            pieces = self.item_entries(entries) if self._sequence else entries
+            for table, part in zip(tables, (entries, pieces), strict=True):
+                table += [pages.summarise_entries(part, np.zeros(1, int))] if len(part) else []
+        return self._ranked(
+            *(
+                Summary.of(np.concatenate(table) if table else np.empty(0), index.rank)
+                for table, index in zip(tables, (self.samples, self.pieces), strict=True)
+            )
+        )
+
+    @property
+    def bounds(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The smallest and the largest length of each axis, the item axis first."""
+        rows, pieces = self.summaries
+        if not self._sequence:
+            return pieces.smallest, pieces.largest
+        return rows.smallest + pieces.smallest, rows.largest + pieces.largest
+
+    @cached_property
+    def tile(self) -> tuple[int, ...] | None:
+        """The tile shape of the first tiled sample."""
+        index = self.decoder.tile_index
+        if self.schema.tile is not None or not len(index):
+            return self.schema.tile
+        *key, _ = index.top.first_keys[0].tolist()
+        with self.naming([]):
+            entry = self._existing(np.array([key]))
+            return tiles.stored_tile(entry.table[0].tolist(), entry.heap, entry.rank)
+
+    @contextmanager
+    def naming(
+        self, positions: Positions | Sequence[int], present: np.ndarray | None = None
+    ) -> Iterator[None]:
+        """Name the tensor and the rows in errors of damage and of links."""
+        try:
+            yield
+        except (CorruptionError, LinkError) as error:
+            hit = getattr(error, "positions", None)
+            if hit and present is not None:
+                positions = np.asarray(positions)[present][hit]
+            raise self._named(error, positions) from None
+
+    def _named(self, error: Exception, positions: Any) -> Exception:
+        what = f"{self.node.path}[{some(positions)}]"
+        if isinstance(error, CorruptionError):
+            return self.tree.damaged(what, error)
+        return labelled(error, what)
+
+    def _ranked(self, rows: Summary, pieces: Summary) -> tuple[Summary, Summary]:
+        """An empty index knows no shapes, but the schema does."""
+        if not pieces.entries:
+            shape = tuple(length or 0 for _, length in self.schema.dims or ())
+            pieces = pieces._replace(smallest=shape, largest=shape)
+        if not self._sequence:
+            return pieces, pieces
+        return (rows if rows.entries else rows._replace(smallest=(0,), largest=(0,))), pieces
+
+    def _template(self) -> tuple[int, ...]:
+        return tuple(a if a == b else 0 for a, b in zip(*self.bounds, strict=True))
+
+    def _existing(self, keys: np.ndarray) -> Entries:
+        found, entries = self.pieces.lookup(keys)
+        if not found.all():
+            raise CorruptionError("the index lacks an entry that it refers to")
+        return entries
+
+    def _item(self, row: Row, item: int) -> tuple[Row, bytes]:
+        if not -row[FIXED] <= item < row[FIXED]:
+            raise IndexError(f"item {item} is out of bounds for {row[FIXED]} items")
+        entry = self._existing(np.array([[row[-1], item % row[FIXED]]]))
+        return tuple(entry.table[0].tolist()), entry.heap
+
+    def _items(self, row: Row, key: tuple[Any, ...]) -> Any:
+        """`sequence[key]`."""
+        items = Rows.of(self.tree.packs, (np.zeros(1, int), np.array([row[FIXED]])))
+        item = as_position(key[0]) if key else None
+        if item is not None:
+            return self.decoder.part(*self._item(row, item), key[1:])
+        if row[FIXED] > len(self.pieces):
+            raise CorruptionError("a sequence has more items than the tensor")
+        picked = split_key(key or slice(None), items, self.rank - 1)
+        if picked.position is not None:
+            return self.decoder.part(*self._item(row, picked.position), picked.rest)
+        numbers = np.asarray(picked.positions, np.int64)
+        entries = self._existing(np.stack([np.full(len(numbers), row[-1]), numbers], axis=1))
+        return self._decode_parts(entries, None, picked)
+
+    def _parts(self, picked: RowKey) -> Samples:
+        if self._sequence:
+            rows = zip(picked.positions, picked.each(), strict=False)
+            return Samples._of([self.one(int(i), key) for i, key in rows], self.decoder.dtype)
+        present, entries = self.entries(picked.positions)
+        with self.naming(picked.positions, present):
+            return self._decode_parts(entries, present, picked)
+
+    def _decode_parts(self, entries: Entries, present: np.ndarray | None, key: RowKey) -> Samples:
+        table, decoder = entries.table, self.decoder
+        seeks = (table[:, ENCODING] == ENCODED) & decoder.kind.seekable
+        partial = (table[:, FORM] == TILED) | (table[:, SIZE] > PARTS_ABOVE) | seeks
+        if not key.rest or not (partial.any() or key.points):
+            samples = decoder.many(entries, present)
+            samples._template = self._template()[self._sequence :]
+            return samples._each(key.rest) if key.rest else samples
+        rows = iter(table.tolist())
+        there = [True] * len(table) if present is None else present.tolist()
+        values = [
+            decoder.part(tuple(next(rows)), entries.heap, rest) if found else None
+            for found, rest in zip(there, key.each(), strict=False)
+        ]
+        return Samples._of(values, decoder.dtype)
+
+    def _bare(self, positions: Positions) -> Samples | None:
+        """A slice of tiny samples of one shape, copied from the ends of their pages."""
+        total = self.samples.summary
+        whole = self.samples.top.table[:, pages.BARE].sum() == total.entries == len(self.rows)
+        if not isinstance(positions, range) or positions.step != 1 or not whole:
+            return None
+        decoder = self.decoder
+        size = int(np.prod(total.largest)) * decoder.stored.itemsize
+        if total.smallest != total.largest or not decoder.numeric or self.dataset.selected:
+            return None
+        if not size or total.bytes != size * total.entries:
+            return None
+        firsts, lengths = self.rows.runs(positions.start, positions.stop)
+        if 512 * len(firsts) > len(positions):
+            return None
+        flat = np.empty(len(positions) * size, np.uint8)
+        at = (boundaries(lengths) * size).tolist()
+        with self.naming(positions):
+            for first, (a, b) in zip(firsts.tolist(), pairwise(at), strict=True):
+                _copy_run(self.samples, first, size, flat.data[a:b])
+        extents = np.broadcast_to(np.array(total.largest, np.int64), (len(positions), self.rank))
+        return Samples(decoder.finished(flat.view(decoder.stored)), extents)
+
+
+def rows_of(tree: Tree, dataset: Node) -> Rows:
+    try:
+        return Rows(dataset.indexes["rows"])
+    except CorruptionError as error:
+        raise tree.damaged(f"the rows of {dataset.path or '/'}", error) from None
+
+
+def _copy_run(index: Index, first: int, size: int, target: memoryview) -> None:
+    """Fill `target` with the inline samples of `size` bytes at consecutive keys from `first`."""
+    leaves = index.leaves_between(first, first + len(target) // size - 1)
+    table, done = leaves.table, 0
+    for a, b in pairwise(cuts(table[:, pages.BYTES], SCAN_BYTES)):
+        # Only the first leaf may begin before the run, and a held one has no bytes yet.
+        direct = table[a:b, pages.PACK] != 0
+        direct[0] &= a > 0
+        stored = iter(index.read_pages(table[a:b][direct]) if direct.any() else ())
+        counts = table[a:b, pages.COUNT].tolist()
+        for n, (is_direct, count) in enumerate(zip(direct.tolist(), counts, strict=True), a):
+            if is_direct:
+                heap = next(stored)[-count * size :]
+            else:
+                leaf = index.load([leaves.slots[n]])[0]
+                heap = leaf.heap[int(leaf.table[:, -1].searchsorted(first)) * size :]
+            heap = heap[: len(target) - done]
+            target[done : done + len(heap)] = heap
+            done += len(heap)
+    if done != len(target):
+        raise CorruptionError("the index lacks an entry that it refers to")

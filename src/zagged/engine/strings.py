@@ -1,0 +1,32 @@
+"""Arrays of strings as bytes: the length of each as uint32, then their UTF-8. A scalar has no length."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from zagged.errors import CorruptionError
+
+
+def encode_strings(array: np.ndarray) -> bytes:
+    parts = [text.encode() for text in array.ravel().tolist()]
+    lengths = np.array([len(part) for part in parts], "<u4").tobytes() if array.ndim else b""
+    return lengths + b"".join(parts)
+
+
+def decode_strings(data: Any, shape: Any) -> list[str]:
+    """The strings in C order."""
+    try:
+        if not len(shape):
+            return [str(data, "utf-8")]
+        count = math.prod(shape)
+        lengths = np.frombuffer(data, "<u4", count).tolist()
+        ends = list(itertools.accumulate(lengths, initial=4 * count))
+        if ends[-1] != len(data):
+            raise ValueError("their lengths do not add up")
+        return [str(data[a:b], "utf-8") for a, b in itertools.pairwise(ends)]
+    except (ValueError, OverflowError) as error:
+        raise CorruptionError(f"stored strings cannot be read: {error}") from None

@@ -1,0 +1,166 @@
+"""The nodes of one version, found by path."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from zagged.engine.context import Context
+from zagged.errors import CorruptionError, ExpiredError, MissingObjectError, NotFoundError
+from zagged.format.entries import Entries
+from zagged.format.index import Index
+from zagged.format.index_edit import edited
+from zagged.format.index_store import IndexRecord, index_of, record_of, saved
+from zagged.format.nodes import LOOSE, MAX_DEPTH, Node, children_key, node_key
+from zagged.format.pack_writer import PackWriter
+from zagged.format.packs import DamageError
+from zagged.format.records import Root, commit_name
+from zagged.support.text import some
+
+INLINE_NODE = 4096
+
+
+class Tree:
+    """Read-only. It is a node map, with edits on top if it came from a transaction."""
+
+    revision = 0  # grows whenever the tree changes
+
+    def __init__(
+        self, context: Context, nodes: Index, version: str, commit_id: str | None = None
+    ) -> None:
+        self.context = context
+        self.packs = context.packs
+        self.nodes = nodes
+        self.commit_id = commit_id
+        self._version = version
+        self._known: dict[str, Node | None] = {}  # read or edited; None is removed
+        self._edited: set[str] = set()
+        self._listed: dict[str, dict[str, None]] = {}  # the paths of children, by parent
+        self._writer: PackWriter | None = None  # holds what the edits refer to
+        self._record: IndexRecord | None = None
+
+    @classmethod
+    def at(cls, context: Context, commit_id: str) -> Tree:
+        return _restored(context, context.commit(commit_id).nodes, commit_id, commit_id)
+
+    @property
+    def version(self) -> str:
+        """Differs whenever the contents may."""
+        return self._version
+
+    def __dask_tokenize__(self) -> tuple[str, ...]:
+        return "zagged", self.context.storage.url, self.version
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._record is None:
+            nodes = self.nodes if self._writer is None else self._saved(self._writer)[0]
+            if self._writer is not None:
+                self._writer.flush()
+            self._record = record_of(nodes)
+        return _restored, (self.context, self._record, self.version, self.commit_id)
+
+    def frozen(self) -> Tree:
+        """A tree with the present contents that never changes."""
+        return self
+
+    def get(self, path: str) -> Node | None:
+        if path in self._known:
+            return self._known[path]
+        try:
+            found = self.nodes.find(node_key(path))
+            if found is None:
+                return None
+            node = self.decode_nodes(Entries(np.array([found[0]]), 2, found[1]))[0]
+        except CorruptionError as error:
+            raise self.damaged(path or "/", error) from None
+        return self._known.setdefault(path, node) if node.path == path else None
+
+    def require(self, path: str, type: str) -> Node:
+        """The node at `path`, or a NotFoundError that says what is there instead."""
+        node = self.get(path)
+        if node is not None and node.type == type:
+            return node
+        parent = path.rpartition("/")[0]
+        near = self.children(parent) if type == "tensor" else self.walk()
+        others = [repr(n.name if type == "tensor" else n.path) for n in near if n.type == type]
+        raise NotFoundError(
+            f"There is no {type} at {path!r}"
+            + (f", but a node of type {node.type}" if node and node.type != "folder" else "")
+            + (f". The {type}s are {some(others)}." if others else ".")
+        )
+
+    def children(self, path: str) -> list[Node]:
+        """In order of creation."""
+        listed = self._listed.get(path)
+        if listed is None:
+            edits = list(self._edited)
+            try:
+                stored = self.decode_nodes(self.nodes.under(np.array([[children_key(path)]])))
+            except CorruptionError as error:
+                raise self.damaged(path or "/", error) from None
+            for node in stored:
+                self._known.setdefault(node.path, node)
+            paths = [node.path for node in stored] + edits
+            found = dict.fromkeys(p for p in paths if p and p.rpartition("/")[0] == path)
+            listed = self._listed.setdefault(path, found)
+        nodes = (self._known[child] for child in list(listed))
+        return sorted((node for node in nodes if node is not None), key=lambda node: node.id)
+
+    def tensors(self, path: str) -> list[Node]:
+        return [node for node in self.children(path) if node.type == "tensor"]
+
+    def walk(self, path: str = "") -> Iterator[Node]:
+        """The node at `path` and all below it, parents first."""
+        waiting = [node] if (node := self.get(path)) else []
+        while waiting:
+            node = waiting.pop()
+            yield node
+            if not node.name.startswith(LOOSE):
+                waiting += reversed(self.children(node.path))
+
+    def decode_nodes(self, entries: Entries) -> list[Node]:
+        """The nodes in entries of the node map."""
+        nodes = [Node.decode(data, self.packs) for data in self.packs.payloads(entries)]
+        for node, key in zip(nodes, entries.keys.tolist(), strict=True):
+            if list(node_key(node.path)) != key or node.path.count("/") > 2 * MAX_DEPTH:
+                raise CorruptionError(f"the record of {node.path!r} is in the wrong place")
+        return nodes
+
+    def damaged(self, what: str, error: CorruptionError) -> Exception:
+        """The error to raise about `what`. Missing bytes may have been given up on purpose."""
+        if isinstance(error, DamageError) and error.missing and self._has_expired():
+            return ExpiredError(f"{what}: the contents of commit {self.commit_id} were given up.")
+        return CorruptionError(f"{what}: {error}")
+
+    def _has_expired(self) -> bool:
+        storage = self.context.storage
+        found = self.commit_id and storage.read_root()
+        if not self.commit_id or not found:
+            return False
+        try:
+            storage.get(commit_name(self.commit_id))
+        except MissingObjectError:
+            return True
+        commit = self.context.commit(self.commit_id)
+        return Root.decode(found[0]).has_expired(self.commit_id, commit)
+
+    def _saved(self, writer: PackWriter) -> tuple[Index, dict[str, Node]]:
+        """The node map with the edits in it, and the edited nodes, all handed to `writer`."""
+        nodes = {
+            path: node.replace(indexes={k: saved(v, writer) for k, v in node.indexes.items()})
+            for path in sorted(self._edited)
+            if (node := self._known[path]) is not None
+        }
+        keys = np.array([node_key(path) for path in nodes], np.int64).reshape(-1, 2)
+        records = [node.encode() for node in nodes.values()]
+        puts = writer.store(keys, keys[:, :0], records, inline_bytes=INLINE_NODE)
+        removed = [node_key(path) for path in self._edited if path not in nodes]
+        return saved(edited(self.nodes, puts, removed), writer), nodes
+
+
+def _restored(context: Context, record: IndexRecord, version: str, commit_id: str | None) -> Tree:
+    if record.arity != 2:
+        raise CorruptionError("the record of the node map is malformed")
+    return Tree(context, index_of(record, context.packs), version, commit_id)

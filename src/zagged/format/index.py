@@ -1,0 +1,275 @@
+"""The index: an immutable sorted map from tuples of integers to entries. This is its read side."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zagged.errors import CorruptionError
+from zagged.format import pages
+from zagged.format.entries import FIXED, MASK, Entries, as_keys, ascending, sortable
+from zagged.format.packs import DamageError, Packs
+from zagged.format.pages import Inner, Leaf, Page
+from zagged.support.ranges import boundaries, cuts, expand, member_of
+
+Slot = tuple[Inner, int]  # a child: its parent, and its place there
+Row = tuple[int, ...]
+
+SCAN_ENTRIES = 65536
+
+
+class Summary(NamedTuple):
+    entries: int
+    bytes: int  # encoded
+    cells: int
+    length: int  # the sum of the first axes
+    smallest: tuple[int, ...]
+    largest: tuple[int, ...]
+
+    @classmethod
+    def of(cls, table: np.ndarray, rank: int) -> Summary:
+        """The total of a table of summaries."""
+        if not len(table):
+            return cls(0, 0, 0, 0, (0,) * rank, (0,) * rank)
+        count, _, size, cells, length = table[:, pages.COUNT : pages.FIXED].sum(axis=0).tolist()
+        smallest = table[:, pages.FIXED :][:, :rank].min(axis=0).tolist()
+        largest = table[:, pages.FIXED + rank :][:, :rank].max(axis=0).tolist()
+        return cls(count, size, cells, length, tuple(smallest), tuple(largest))
+
+
+class Leaves(NamedTuple):
+    """Leaves in key order, before they are read."""
+
+    table: np.ndarray  # their summaries
+    starts: np.ndarray  # the summed first axes of all entries before each
+    slots: list[Slot]
+
+
+class Index:
+    """`top` is a page that is never stored, whose only child is the root; none if it is empty."""
+
+    def __init__(self, packs: Packs, top: Inner) -> None:
+        self.packs = packs
+        self.top = top
+        self.arity = top.arity
+        self.rank = top.rank
+        self._root: Page | None = None
+
+    @classmethod
+    def empty(cls, packs: Packs, arity: int, rank: int) -> Index:
+        table = np.empty((0, pages.FIXED + 2 * rank + 2 * arity), np.int64)
+        return cls(packs, Inner(table, [], 1, arity, rank))
+
+    def __len__(self) -> int:
+        return int(self.top.table[0, pages.COUNT]) if self.top.held else 0
+
+    @property
+    def summary(self) -> Summary:
+        return Summary.of(self.top.table, self.rank)
+
+    @property
+    def last_key(self) -> Row | None:
+        return tuple(self.top.table[0, -self.arity :].tolist()) if self.top.held else None
+
+    def blank(self) -> Entries:
+        return Entries.blank(0, self.arity, self.rank)
+
+    def find(self, key: Any) -> tuple[Row, bytes] | None:
+        """One entry as a tuple of its columns, and its heap. A key of arity 1 is a plain int."""
+        page: Any = self._root or self._load_root()
+        if page is None:
+            return None
+        while page.level:
+            i = bisect_right(page.keys, key) - 1
+            if i < 0:
+                return None
+            page = page.held[i] or self.packs.cache.get(page.names[i]) or self.load([(page, i)])[0]
+        if page.dense:
+            i = key - page.first
+            if not 0 <= i < page.count:
+                return None
+        else:
+            i = bisect_left(page.keys, key)
+            if i == page.count or page.keys[i] != key:
+                return None
+        return page.unpack(page.view, i * page.stride), page.heap
+
+    def find_offset(self, offset: int) -> tuple[Row, int]:
+        """With first axes laid end to end: the entry that holds `offset`, and how far into it."""
+        page: Any = self._root or self._load_root()
+        while True:
+            i = bisect_right(page.ends, offset) - 1
+            if i + 1 == len(page.ends):
+                raise CorruptionError("an index page holds less than the page above it says")
+            offset -= page.ends[i]
+            if not page.level:
+                return page.unpack(page.view, i * page.stride), offset
+            page = page.held[i] or self.packs.cache.get(page.names[i]) or self.load([(page, i)])[0]
+
+    def lookup(self, keys: Any) -> tuple[np.ndarray, Entries]:
+        """Whether each key is there, and the entries of those that are, in request order."""
+        keys = as_keys(keys, self.arity)
+        if len(keys) and not ascending(keys):
+            _, first, again = np.unique(sortable(keys), return_index=True, return_inverse=True)
+            found, entries = self.lookup(keys[first])
+            return found[again], entries.take((found.cumsum() - 1)[again[found[again]]])
+        wanted = sortable(keys)
+        leaves = self.leaves(self._holding(wanted, wanted))
+        found = np.zeros(len(keys), bool)
+        if not leaves.slots:
+            return found, self.blank()
+        starts = wanted.searchsorted(self._firsts(leaves.table))
+        stops = wanted.searchsorted(self._lasts(leaves.table), "right")
+        found[expand(starts, stops - starts)] = True
+        numbers = wanted.tolist() if len(keys) < 8 * len(starts) else wanted
+        tables, heaps = [], []
+        for leaf, a, b in zip(
+            self.load(leaves.slots), starts.tolist(), stops.tolist(), strict=True
+        ):
+            if not leaf.dense:
+                found[a:b], at = member_of(wanted[a:b], sortable(leaf.entries.keys))
+                tables.append(leaf.table[at[found[a:b]]])
+            elif numbers[b - 1] - numbers[a] == b - 1 - a:
+                skip = numbers[a] - leaf.first
+                tables.append(leaf.table[skip : skip + b - a])
+            else:
+                tables.append(leaf.table[wanted[a:b] - leaf.first])
+            heaps.append(leaf.heap)
+        return found, Entries.joined(tables, heaps, self.arity)
+
+    def between(self, low: Any, high: Any) -> Entries:
+        """The entries in any of the ascending, disjoint ranges `low[i] <= key <= high[i]`."""
+        first, last = sortable(as_keys(low, self.arity)), sortable(as_keys(high, self.arity))
+        entries = self.entries(self.leaves(self._holding(first, last)).slots)
+        keys = sortable(entries.keys)
+        return entries.take(_overlapping(keys, keys, first, last))
+
+    def under(self, prefixes: np.ndarray) -> Entries:
+        """The entries whose keys begin with one of the ascending, distinct `prefixes`."""
+        rest = np.zeros((len(prefixes), self.arity - prefixes.shape[1]), np.int64)
+        return self.between(np.hstack([prefixes, rest]), np.hstack([prefixes, rest + MASK]))
+
+    def spanning(self, low: np.ndarray, high: np.ndarray) -> tuple[Entries, np.ndarray]:
+        """With first axes laid end to end: the entries of the leaves that hold any offset in the
+        ascending ranges `low[i] <= offset <= high[i]`, and the offset at which each starts."""
+        leaves = self.leaves(
+            lambda table, starts: _overlapping(
+                starts, starts + table[:, pages.LENGTH] - 1, low, high
+            )
+        )
+        return self._with_offsets(leaves)
+
+    def offsets_of(self, keys: np.ndarray) -> np.ndarray:
+        """For ascending keys of arity 1: the summed first axes of all entries before each."""
+
+        def at_or_after(table: np.ndarray, _: np.ndarray) -> np.ndarray:
+            chosen = np.zeros(len(table) + 1, bool)
+            chosen[table[:, -1].searchsorted(keys)] = True
+            return chosen[:-1]
+
+        entries, starts = self._with_offsets(self.leaves(at_or_after))
+        return np.append(starts, self.summary.length)[entries.keys[:, 0].searchsorted(keys)]
+
+    def scan(self, batch: int = SCAN_ENTRIES) -> Iterator[Entries]:
+        """All entries in key order, about `batch` at a time."""
+        leaves = self.leaves(lambda table, _: np.ones(len(table), bool))
+        at = cuts(leaves.table[:, pages.COUNT], batch)
+        for a, b in zip(at, at[1:], strict=False):
+            yield self.entries(leaves.slots[a:b])
+
+    def all(self) -> Entries:
+        return Entries.concat([self.blank(), *self.scan()])
+
+    def leaves_between(self, low: int, high: int) -> Leaves:
+        return self.leaves(self._holding(np.array([low]), np.array([high])))
+
+    def leaves(self, choose: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Leaves:
+        """Descend a level at a time, into the children for which `choose(summaries, starts)`."""
+        level, bases = [self.top], np.zeros(1, np.int64)
+        while True:
+            table = level[0].table if len(level) == 1 else np.concatenate([p.table for p in level])
+            starts = boundaries(table[:, pages.LENGTH])[:-1]
+            if len(level) == 1:
+                starts += bases[0]
+                chosen = np.flatnonzero(choose(table, starts))
+                slots = [(level[0], i) for i in chosen.tolist()]
+            else:
+                counts = np.array([len(page.held) for page in level])
+                edges = boundaries(counts)[:-1]
+                starts += np.repeat(bases - starts[edges], counts)
+                chosen = np.flatnonzero(choose(table, starts))
+                owners = edges.searchsorted(chosen, "right") - 1
+                places = zip(owners.tolist(), (chosen - edges[owners]).tolist(), strict=True)
+                slots = [(level[owner], i) for owner, i in places]
+            if level[0].level == 1 or not slots:
+                return Leaves(table[chosen], starts[chosen], slots)
+            level, bases = self.load(slots), starts[chosen]
+
+    def entries(self, slots: Sequence[Slot]) -> Entries:
+        return Entries.concat([self.blank(), *(leaf.entries for leaf in self.load(slots))])
+
+    def load(self, slots: Sequence[Slot]) -> list[Any]:
+        """The children in these slots. Those that are neither held nor cached are read at once."""
+        cache = self.packs.cache
+        found = [parent.held[i] or cache.get(parent.names[i]) for parent, i in slots]
+        missing = [n for n, page in enumerate(found) if page is None]
+        if missing:
+            table = np.array([slots[n][0].table[slots[n][1]] for n in missing])
+            for n, summary, data in zip(missing, table, self.read_pages(table), strict=True):
+                parent, i = slots[n]
+                page = found[n] = self.decode(data, parent.level - 1, summary)
+                cache.put(parent.names[i], page, footprint(page))
+        return found
+
+    def read_pages(self, summaries: np.ndarray) -> list[memoryview]:
+        """The checked bytes of stored pages."""
+        if summaries[:, pages.SPAN].max() > pages.MAX_PAGE:
+            raise CorruptionError("an index page is larger than any that zagged writes")
+        try:
+            buffer, ends = self.packs.read_checked(*summaries[:, : pages.COUNT].T)
+        except DamageError as error:
+            raise DamageError(f"{error}, in the index", missing=error.missing) from None
+        view, at = buffer.data, ends.tolist()
+        return [view[a:b] for a, b in zip(at, at[1:], strict=False)]
+
+    def decode(self, data: Any, level: int, summary: np.ndarray) -> Page:
+        if level:
+            return Inner.decode(data, level, self.arity, self.rank, summary)
+        return Leaf.decode(data, self.arity, self.rank, summary)
+
+    def _load_root(self) -> Page | None:
+        if self.top.held:
+            self._root = self.load([(self.top, 0)])[0]
+        return self._root
+
+    def _firsts(self, table: np.ndarray) -> np.ndarray:
+        return sortable(table[:, -2 * self.arity : -self.arity])
+
+    def _lasts(self, table: np.ndarray) -> np.ndarray:
+        return sortable(table[:, -self.arity :])
+
+    def _holding(self, low: np.ndarray, high: np.ndarray) -> Callable[..., np.ndarray]:
+        return lambda table, _: _overlapping(self._firsts(table), self._lasts(table), low, high)
+
+    def _with_offsets(self, leaves: Leaves) -> tuple[Entries, np.ndarray]:
+        entries = self.entries(leaves.slots)
+        counts = leaves.table[:, pages.COUNT]
+        starts = boundaries(entries.table[:, FIXED])[:-1]
+        return entries, starts + np.repeat(leaves.starts - starts[boundaries(counts)[:-1]], counts)
+
+
+def footprint(page: Page) -> int:
+    """About how much memory a decoded page takes, with what it computes on demand."""
+    if isinstance(page, Inner):
+        return 3 * page.table.nbytes + 1000
+    return page.table.nbytes * (1 if page.dense else 2) + len(page.heap) + 1000
+
+
+def _overlapping(
+    firsts: np.ndarray, lasts: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """Whether each `firsts[i]..lasts[i]` meets any of the ascending ranges `low..high`."""
+    return low.searchsorted(lasts, "right") > high.searchsorted(firsts)

@@ -1,0 +1,139 @@
+"""Filling packs, and storing the full ones in the background."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+
+from zagged.errors import StorageError
+from zagged.format.entries import CHECKSUM, OFFSET, PACK, SPAN, Entries, checksums
+from zagged.format.packs import MAX_SAMPLE, PARTS_ABOVE, Packs, pack_name, part_table
+from zagged.support.ranges import boundaries
+from zagged.support.text import byte_size
+from zagged.support.threads import pool
+
+PACK_BYTES = 32 << 20
+INLINE_BYTES = 128  # samples up to this size live in the index page
+IN_FLIGHT = 2
+
+
+class PackWriter:
+    """Bytes can be read back through `packs` as soon as they are added.
+
+    A pack whose upload failed stays in memory and is tried again, so the error loses nothing.
+    """
+
+    def __init__(self, packs: Packs) -> None:
+        self.packs = packs
+        self.written: set[int] = set()  # the ids of all packs that this writer began
+        self._id = 0
+        self._buffer = bytearray()
+        self._full: list[tuple[int, Future[None] | None]] = []
+        self._lock = threading.RLock()
+        self._pid = os.getpid()
+
+    def add(self, parts: Sequence[Any], sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Append C-contiguous buffers of these sizes. Returns the pack and offset of each."""
+        packs, offsets = np.empty((2, len(parts)), np.int64)
+        ends, done = boundaries(sizes), 0
+        with self._lock:
+            while done < len(parts):
+                room = PACK_BYTES - len(self._buffer)
+                stop = int(ends.searchsorted(ends[done] + room, "right")) - 1
+                if stop <= done and self._buffer:
+                    self._seal(background=True)
+                    continue
+                stop = max(stop, done + 1)
+                packs[done:stop] = self._open()
+                offsets[done:stop] = ends[done:stop] - ends[done] + len(self._buffer)
+                extend = self._buffer.extend
+                for part in parts[done:stop]:
+                    extend(part)
+                done = stop
+        return packs, offsets
+
+    def store(
+        self,
+        keys: np.ndarray,
+        shapes: np.ndarray,
+        parts: Sequence[Any],
+        sizes: np.ndarray | None = None,
+        inline_bytes: int = INLINE_BYTES,
+    ) -> Entries:
+        """Plain entries for these buffers. `sizes` defaults to their lengths."""
+        if sizes is None:
+            sizes = np.fromiter(map(len, parts), np.int64, len(parts))
+        if sizes.max(initial=0) > MAX_SAMPLE:
+            raise ValueError(f"an untiled sample can hold at most {byte_size(MAX_SAMPLE)}")
+        small = sizes <= inline_bytes
+        heap = b"".join([parts[i] for i in np.flatnonzero(small).tolist()])
+        entries = Entries.inline(keys, shapes, heap, sizes * small)
+        large = np.flatnonzero(~small)
+        if len(large):
+            chosen = list(parts) if len(large) == len(parts) else [parts[i] for i in large.tolist()]
+            sums, spans = checksums(chosen), sizes[large]
+            entries.table[large, SPAN : CHECKSUM + 1] = np.stack([spans, spans, sums], axis=1)
+            for i in np.flatnonzero(spans > PARTS_ABOVE).tolist():
+                view = np.frombuffer(chosen[i], np.uint8).data
+                chosen[i] = b"".join([view, part_table(view, int(sums[i]))])
+                spans[i] = entries.table[large[i], SPAN] = len(chosen[i])
+            entries.table[large, PACK], entries.table[large, OFFSET] = self.add(chosen, spans)
+        return entries
+
+    def flush(self) -> None:
+        """Make everything that was added durable."""
+        with self._lock:
+            if self._buffer:
+                self._seal(background=False)
+            while self._full:
+                self._finish(-1)
+
+    def discard(self) -> None:
+        """Give up what is not stored yet. Stored packs are left to `gc`."""
+        with self._lock:
+            for _, upload in self._full:
+                if upload is not None and not upload.cancel():
+                    upload.exception()
+            for pack in self.written:
+                self.packs.unstored.pop(pack, None)
+            self._id, self._buffer, self._full = 0, bytearray(), []
+
+    def _open(self) -> int:
+        if os.getpid() != self._pid:
+            raise StorageError(
+                "A transaction cannot be used in a forked process. Pickle its store instead."
+            )
+        if not self._id:
+            self._id = secrets.randbits(63) or 1
+            self.written.add(self._id)
+            self.packs.unstored[self._id] = self._buffer
+        return self._id
+
+    def _seal(self, background: bool) -> None:
+        while background and len(self._full) >= IN_FLIGHT:
+            self._finish(0)
+        pack, self._id, self._buffer = self._id, 0, bytearray()
+        self._full.append((pack, None))
+        if background:
+            self._full[-1] = (pack, pool("upload", 4).submit(self._upload, pack))
+
+    def _finish(self, at: int) -> None:
+        pack, upload = self._full[at]
+        if upload is None or upload.exception() is not None:
+            self._upload(pack)
+        del self._full[at]
+
+    def _upload(self, pack: int) -> None:
+        data, storage, name = self.packs.unstored.get(pack), self.packs.storage, pack_name(pack)
+        if data is None:
+            return
+        # An attempt that reported failure may have stored it all the same.
+        if not storage.create(name, data) and storage.read(name, 0, len(data)) != data:
+            raise StorageError(f"{name} already exists in {storage.url} with other content.")
+        del self.packs.unstored[pack]

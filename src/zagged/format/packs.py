@@ -1,0 +1,178 @@
+"""Reading checked bytes from packs."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from zagged.errors import CorruptionError, MissingObjectError
+from zagged.format.entries import (
+    CHECKSUM,
+    OFFSET,
+    PACK,
+    SIZE,
+    Entries,
+    checksum,
+    checksums,
+)
+from zagged.storage.base import Storage
+from zagged.support.cache import Cache
+from zagged.support.ranges import boundaries, copy_ranges, run_starts
+
+CACHE_BYTES = 256 << 20
+PARTS_ABOVE = 1 << 20  # a larger sample is followed by a checksum for each of its parts
+PART = 256 << 10
+MAX_SAMPLE = 4 << 30
+PROBE_ABOVE = 64 << 20  # a range this large must exist before memory is set aside for it
+
+
+class DamageError(CorruptionError):
+    """`positions` says which of the requested ranges are damaged, where that is known."""
+
+    def __init__(self, message: str, positions: Sequence[int] = (), missing: bool = False) -> None:
+        super().__init__(message)
+        self.positions = list(positions)
+        self.missing = missing
+
+
+def pack_name(pack: int) -> str:
+    return f"packs/{pack:016x}"
+
+
+def part_table(data: memoryview, whole: int) -> bytes:
+    """The checksums of a large sample's parts, then theirs, seeded with the sample's own."""
+    table = checksums([data[i : i + PART] for i in range(0, len(data), PART)]).astype("<i8")
+    return table.tobytes() + struct.pack("<q", checksum(table.tobytes(), whole))
+
+
+class Packs:
+    """The packs of one storage, including those that this process has not stored yet."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.cache: Cache[Any] = Cache(CACHE_BYTES)  # decoded pages, blocks and part tables
+        self.unstored: dict[int, bytearray] = {}
+        self._names: dict[int, str] = {}
+
+    def read(self, pack: int, offset: int, size: int, expected: int) -> bytearray:
+        """One range, which must have the `expected` checksum."""
+        if size > PROBE_ABOVE or pack in self.unstored:
+            where = (np.array([value]) for value in (pack, offset, size))
+            data = bytearray(self.read_ranges(*where)[0].data)
+        else:
+            try:
+                data = self.storage.read(self._names.get(pack) or self._name(pack), offset, size)
+            except MissingObjectError as error:
+                raise DamageError(str(error), [0], missing=True) from None
+        if checksum(data) != expected:
+            raise DamageError(f"{pack_name(pack)} fails its checksum at byte {offset}", [0])
+        return data
+
+    def read_ranges(
+        self, packs: np.ndarray, offsets: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Unchecked ranges, joined in one buffer, and their boundaries. Pack 0 is left blank."""
+        ends = boundaries(sizes)
+        if not len(sizes):
+            return np.empty(0, np.uint8), ends
+        if sizes.max() > MAX_SAMPLE or offsets.max() > 1 << 48:
+            raise DamageError("an entry points outside any pack")
+        first = run_starts((packs[1:] == packs[:-1]) & (offsets[1:] == (offsets + sizes)[:-1]))
+        at = [*ends[first].tolist(), int(ends[-1])]
+        runs = list(zip(packs[first].tolist(), offsets[first].tolist(), at, at[1:], strict=False))
+        try:
+            if at[-1] > PROBE_ABOVE:
+                self._probe(runs)
+            buffer = np.empty(at[-1], np.uint8)
+            self._fill(buffer.data, runs)
+        except MissingObjectError as error:
+            hit = packs == int(error.name.rpartition("/")[2], 16)
+            raise DamageError(str(error), np.flatnonzero(hit).tolist(), missing=True) from None
+        return buffer, ends
+
+    def read_checked(
+        self, packs: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, expected: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`read_ranges`, with each range checked."""
+        buffer, ends = self.read_ranges(packs, offsets, sizes)
+        stored = np.flatnonzero(packs)
+        view = buffer.data
+        ranges = zip(ends[stored].tolist(), ends[stored + 1].tolist(), strict=True)
+        bad = stored[checksums([view[a:b] for a, b in ranges]) != expected[stored]]
+        if len(bad):
+            where = f"{pack_name(packs[bad[0]])} fails its checksum at byte {offsets[bad[0]]}"
+            raise DamageError(where, bad.tolist())
+        return buffer, ends
+
+    def fetch(self, entries: Entries) -> tuple[np.ndarray, np.ndarray]:
+        """The checked bytes of plain entries, joined in one buffer, and their boundaries."""
+        table = entries.table
+        buffer, ends = self.read_checked(
+            table[:, PACK], table[:, OFFSET], table[:, SIZE], table[:, CHECKSUM]
+        )
+        if entries.heap:
+            inline = np.flatnonzero(table[:, PACK] == 0)
+            heap = np.frombuffer(entries.heap, np.uint8)
+            copy_ranges(buffer, ends[inline], heap, table[inline, OFFSET], table[inline, SIZE])
+        return buffer, ends
+
+    def payloads(self, entries: Entries) -> list[memoryview]:
+        """`fetch`, with a view for each entry."""
+        buffer, ends = self.fetch(entries)
+        view, at = buffer.data, ends.tolist()
+        return [view[a:b] for a, b in zip(at, at[1:], strict=False)]
+
+    def read_part(self, row: Sequence[int], heap: bytes, start: int, stop: int) -> memoryview:
+        """Checked bytes `start:stop` of a plain entry. Of a large one, little else is read."""
+        pack, offset, size, whole = row[PACK], row[OFFSET], row[SIZE], row[CHECKSUM]
+        if not pack:
+            return memoryview(heap)[offset : offset + size][start:stop]
+        stop = min(stop, size)
+        if size <= PARTS_ABOVE or (start == 0 and stop == size):
+            return memoryview(self.read(pack, offset, size, whole))[start:stop]
+        if start >= stop:
+            return memoryview(b"")
+        parts = np.arange(start // PART, -(-stop // PART))
+        buffer, _ = self.read_checked(
+            np.full(len(parts), pack),
+            offset + parts * PART,
+            np.minimum(PART, size - parts * PART),
+            self.part_checksums(row)[parts],
+        )
+        return buffer.data[start % PART :][: stop - start]
+
+    def part_checksums(self, row: Sequence[int]) -> np.ndarray:
+        key = ("parts", row[PACK], row[OFFSET], row[SIZE])
+        table = self.cache.get(key)
+        if table is None:
+            where = (row[PACK], row[OFFSET] + row[SIZE], 8 * -(-row[SIZE] // PART) + 8)
+            table = self.read_ranges(*(np.array([value]) for value in where))[0].view("<i8")
+            if checksum(table[:-1], row[CHECKSUM]) != table[-1]:
+                raise DamageError(f"{pack_name(where[0])} fails its checksum at byte {where[1]}")
+            self.cache.put(key, table, table.nbytes + 200)
+        return table
+
+    def _name(self, pack: int) -> str:
+        return self._names.setdefault(pack, pack_name(pack))
+
+    def _fill(self, view: memoryview, runs: list[tuple[int, int, int, int]]) -> None:
+        requests = []
+        for pack, offset, a, b in runs:
+            if pack and a < b:
+                held = self.unstored.get(pack)
+                if held is None:
+                    requests.append((self._names.get(pack) or self._name(pack), offset, view[a:b]))
+                else:
+                    view[a:b] = held[offset : offset + b - a]
+        if requests:
+            self.storage.read_into(requests)
+
+    def _probe(self, runs: list[tuple[int, int, int, int]]) -> None:
+        furthest: dict[int, int] = {}
+        for pack, offset, a, b in runs:
+            if b - a > PROBE_ABOVE:
+                furthest[pack] = max(furthest.get(pack, 0), offset + b - a)
+        self._fill(memoryview(bytearray(1)), [(p, end - 1, 0, 1) for p, end in furthest.items()])

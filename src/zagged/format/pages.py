@@ -1,0 +1,227 @@
+"""The pages of an index, in memory and as bytes."""
+
+from __future__ import annotations
+
+import struct
+from functools import cache, cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from zagged.errors import CorruptionError
+from zagged.format import entries as column
+from zagged.format.entries import Entries, ascending
+from zagged.support.ranges import boundaries
+
+# The columns of a summary: an inner page's row about one child. After them come the smallest
+# and the largest length of each axis, and then the first and the last key.
+PACK = 0  # 0 while the child is held in memory
+OFFSET = 1
+SPAN = 2
+CHECKSUM = 3
+COUNT = 4
+BARE = 5  # how many entries are plain, unencoded and inline
+BYTES = 6  # the sum of the sizes
+CELLS = 7  # the sum of the products of the shapes
+LENGTH = 8  # the sum of the first axes
+FIXED = 9
+
+MAX_ENTRIES = 16384
+MAX_PAGE = 8 << 20
+MAX_CELLS = float(1 << 53)
+
+_Stored = tuple[int, list[int], list[bytes], list[int], bytes]
+_decode = msgspec.msgpack.Decoder(_Stored).decode
+_WIDTHS = {width: np.dtype(f"<u{width}") for width in (1, 2, 4, 8)}
+
+
+@cache
+def _row_reader(columns: int) -> struct.Struct:
+    return struct.Struct(f"={columns}q")
+
+
+def _python_keys(keys: np.ndarray) -> list[Any]:
+    return keys[:, 0].tolist() if keys.shape[1] == 1 else list(map(tuple, keys.tolist()))
+
+
+class Leaf:
+    """Entries in key order, with a tight heap."""
+
+    level = 0
+
+    def __init__(self, entries: Entries) -> None:
+        self.entries = entries
+        self.table = table = entries.table
+        self.heap = entries.heap
+        self.count = self.unsaved = len(table)
+        self.first = int(table[0, -1])
+        self.dense = entries.arity == 1 and int(table[-1, -1]) - self.first + 1 == self.count
+        self.view = table.data
+        self.stride = table.strides[0]
+        self.unpack = _row_reader(table.shape[1]).unpack_from
+
+    @cached_property
+    def keys(self) -> list[Any]:
+        return _python_keys(self.entries.keys)
+
+    @cached_property
+    def ends(self) -> list[int]:
+        return boundaries(self.table[:, column.FIXED]).tolist()
+
+    def encode(self) -> bytes:
+        table = self.table.copy()
+        table[table[:, column.PACK] == 0, column.OFFSET] = 0
+        table[:, column.SPAN] -= table[:, column.SIZE]
+        table[:, -1] -= np.arange(self.count)
+        return _encode(table, column.PACK, self.heap)
+
+    @classmethod
+    def decode(cls, data: Any, arity: int, rank: int, summary: np.ndarray) -> Leaf:
+        table, heap = _decode_table(data, column.FIXED + rank + arity, column.PACK)
+        table[:, -1] += np.arange(len(table))
+        table[:, column.SPAN] += table[:, column.SIZE]
+        entries = Entries(table, arity, heap)
+        inline = table[:, column.PACK] == 0
+        used = 0
+        if inline.any():
+            spans = table[:, column.SPAN] * inline
+            ends = boundaries(spans)
+            table[:, column.OFFSET] += ends[:-1] * inline
+            own = inline & (table[:, column.FORM] != column.LINK)
+            sound = spans.max() <= len(heap) and (spans == table[:, column.SIZE])[own].all()
+            sound = sound and (table[:, column.OFFSET] == ends[:-1])[inline].all()
+            used = ends[-1] if sound else -1
+        edges = [*table[0, -arity:].tolist(), *table[-1, -arity:].tolist()]
+        if (
+            used != len(heap)
+            or table.min() < 0
+            or len(table) != summary[COUNT]
+            or edges != summary[-2 * arity :].tolist()
+            or not ascending(entries.keys)
+        ):
+            raise CorruptionError("an index page disagrees with the page above it")
+        return cls(entries)
+
+
+class Inner:
+    """Summaries of children in key order. `held[i]` is a child that is not stored yet."""
+
+    def __init__(
+        self, table: np.ndarray, held: list[Page | None], level: int, arity: int, rank: int
+    ) -> None:
+        self.table = table
+        self.held = held
+        self.level = level
+        self.arity = arity
+        self.rank = rank
+        self.unsaved: int = sum(child.unsaved for child in held if child is not None)
+
+    @property
+    def first_keys(self) -> np.ndarray:
+        return self.table[:, -2 * self.arity : -self.arity]
+
+    @cached_property
+    def keys(self) -> list[Any]:
+        return _python_keys(self.first_keys)
+
+    @cached_property
+    def ends(self) -> list[int]:
+        return boundaries(self.table[:, LENGTH]).tolist()
+
+    @cached_property
+    def names(self) -> list[bytes]:
+        """What each child is cached under: all that was checked when it was read."""
+        layout = np.broadcast_to([self.level, self.arity], (len(self.table), 2))
+        rows = np.concatenate([self.table, layout], axis=1)
+        return rows.view(f"V{rows.shape[1] * 8}")[:, 0].tolist()
+
+    def encode(self) -> bytes:
+        return _encode(self.table.copy(), PACK, b"")
+
+    @classmethod
+    def decode(cls, data: Any, level: int, arity: int, rank: int, summary: np.ndarray) -> Inner:
+        table, _ = _decode_table(data, FIXED + 2 * rank + 2 * arity, PACK)
+        edges = column.sortable(table[:, -2 * arity :].reshape(-1, arity))
+        if (
+            table.min() < 0
+            or table[:, [PACK, COUNT]].min() == 0
+            or (edges[1::2] < edges[::2]).any()
+            or (edges[2::2] <= edges[1:-1:2]).any()
+            or (summarise_inner(table, [0], arity, rank)[0, COUNT:] != summary[COUNT:]).any()
+        ):
+            raise CorruptionError("an index page disagrees with the page above it")
+        return cls(table, [None] * len(table), level, arity, rank)
+
+
+Page = Leaf | Inner
+
+
+def summarise_entries(entries: Entries, starts: Any) -> np.ndarray:
+    """A summary of each group of entries, given where the groups start."""
+    table, shapes, rank = entries.table, entries.shapes, entries.rank
+    stops = np.append(starts[1:], len(table)).astype(np.int64)
+    result = np.zeros((len(starts), FIXED + 2 * rank + 2 * entries.arity), np.int64)
+    result[:, COUNT] = stops - starts
+    bare = (table[:, column.FORM] | table[:, column.ENCODING] | table[:, column.PACK]) == 0
+    result[:, BARE] = np.add.reduceat(bare, starts, dtype=np.int64)
+    result[:, BYTES] = np.add.reduceat(table[:, column.SIZE], starts)
+    result[:, CELLS] = result[:, COUNT]
+    if rank:
+        with np.errstate(over="ignore", invalid="ignore"):
+            cells = np.add.reduceat(shapes.prod(axis=1, dtype=float), starts)
+        result[:, CELLS] = np.fmin(cells, MAX_CELLS)
+        result[:, LENGTH] = np.add.reduceat(shapes[:, 0], starts)
+        result[:, FIXED : FIXED + rank] = np.minimum.reduceat(shapes, starts)
+        result[:, FIXED + rank : FIXED + 2 * rank] = np.maximum.reduceat(shapes, starts)
+    result[:, -2 * entries.arity : -entries.arity] = entries.keys[starts]
+    result[:, -entries.arity :] = entries.keys[stops - 1]
+    return result
+
+
+def summarise_inner(table: np.ndarray, starts: Any, arity: int, rank: int) -> np.ndarray:
+    """A summary of each group of summaries."""
+    result = table[starts]
+    result[:, :COUNT] = 0
+    result[:, COUNT:FIXED] = np.add.reduceat(table[:, COUNT:FIXED], starts)
+    result[:, CELLS] = np.minimum(result[:, CELLS], int(MAX_CELLS))
+    low, high = slice(FIXED, FIXED + rank), slice(FIXED + rank, FIXED + 2 * rank)
+    result[:, low] = np.minimum.reduceat(table[:, low], starts)
+    result[:, high] = np.maximum.reduceat(table[:, high], starts)
+    result[:, -arity:] = table[np.append(starts[1:], len(table)).astype(np.int64) - 1, -arity:]
+    return result
+
+
+def _encode(table: np.ndarray, pack_column: int, heap: bytes) -> bytes:
+    """Each column as its minimum plus the narrowest integers. The heap ends the page."""
+    packs = table[:, pack_column]
+    if (packs == packs[0]).all():
+        names = packs[:1].tolist()
+        packs[:] = 0
+    else:
+        distinct, packs[:] = np.unique(packs, return_inverse=True)
+        names = distinct.tolist()
+    columns = np.ascontiguousarray(table.T)
+    low, high = columns.min(axis=1).tolist(), columns.max(axis=1).tolist()
+    stored = [
+        (values - a).astype(np.min_scalar_type(b - a).newbyteorder("<")).tobytes() if b > a else b""
+        for values, a, b in zip(columns, low, high, strict=True)
+    ]
+    return msgspec.msgpack.encode((len(table), low, stored, names, heap))
+
+
+def _decode_table(data: Any, width: int, pack_column: int) -> tuple[np.ndarray, bytes]:
+    try:
+        count, low, columns, packs, heap = _decode(data)
+        if not 0 < count <= MAX_ENTRIES or len(low) != width or len(columns) != width:
+            raise ValueError("it has the wrong size")
+        table = np.empty((count, width), np.int64)
+        table[:] = low
+        for j, stored in enumerate(columns):
+            if stored:
+                values = np.frombuffer(stored, _WIDTHS[len(stored) // count]).reshape(count)
+                table[:, j] += values.view("<i8") if values.itemsize == 8 else values
+        table[:, pack_column] = np.array(packs, np.int64)[table[:, pack_column]]
+    except (msgspec.DecodeError, ValueError, LookupError, OverflowError) as error:
+        raise CorruptionError(f"an index page cannot be read: {error}") from None
+    return table, heap

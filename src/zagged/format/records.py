@@ -1,0 +1,103 @@
+"""The root and commit records."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import struct
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from zagged.errors import CorruptionError, FormatError
+from zagged.format.entries import checksum
+from zagged.format.index_store import IndexRecord, Natural
+from zagged.support.text import some
+
+MAGIC = b"zagged\0\0"
+VERSION = 1
+FEATURES: frozenset[str] = frozenset()  # the feature flags that this release understands
+
+COMMIT_ID = re.compile(r"[0-9a-f]{24}")
+CommitId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{24}\Z")]
+
+T = TypeVar("T")
+
+
+class _Header(msgspec.Struct):
+    version: int
+    features: tuple[str, ...] = ()
+
+
+class Root(msgspec.Struct, frozen=True):
+    version: int = VERSION
+    features: tuple[str, ...] = ()
+    counter: Natural = 0  # of swaps, so that no two roots are equal
+    swaps: tuple[Natural, ...] = ()  # the ids of the latest swaps, newest last
+    branches: dict[str, CommitId] = {}
+    tags: dict[str, CommitId] = {}
+    next_row_id: Natural = 0
+    expired_before: Natural = 0  # commits older than this have given up their contents,
+    spared: tuple[CommitId, ...] = ()  # except for these
+
+    def replace(self, **changes: Any) -> Root:
+        return msgspec.structs.replace(self, **changes)
+
+    def has_expired(self, commit_id: str, commit: Commit) -> bool:
+        return commit.time < self.expired_before and commit_id not in self.spared
+
+    def encode(self) -> bytes:
+        body = msgspec.msgpack.encode(self)
+        return MAGIC + struct.pack("<q", checksum(body)) + body
+
+    @classmethod
+    def decode(cls, data: bytes) -> Root:
+        body = data[16:]
+        if data[:16] != MAGIC + struct.pack("<q", checksum(body)):
+            raise CorruptionError("the root is damaged, or is not zagged's")
+        header = decode_record(body, _Header, "the root")
+        if header.version != VERSION:
+            raise FormatError(
+                f"The repository has format version {header.version}, and this release reads "
+                f"version {VERSION}. Upgrade zagged."
+            )
+        if unknown := sorted(set(header.features) - FEATURES):
+            raise FormatError(f"The repository needs the features {some(unknown)}. Upgrade zagged.")
+        return decode_record(body, cls, "the root")
+
+
+class Commit(msgspec.Struct, frozen=True):
+    parents: tuple[CommitId, ...]
+    generation: Natural  # one more than that of any parent
+    message: str
+    time: Natural  # microseconds since 1970; later than that of any parent
+    writer: str  # the release of zagged
+    nodes: IndexRecord
+    metadata: bytes = b"{}"  # JSON
+    nonce: Natural = 0  # tells apart commits that are otherwise equal
+
+    def encode(self) -> tuple[str, bytes]:
+        """The commit's id, which is a hash of its bytes, and the bytes."""
+        data = msgspec.msgpack.encode(self)
+        return _hash(data), data
+
+    @classmethod
+    def decode(cls, commit_id: str, data: bytes) -> Commit:
+        if _hash(data) != commit_id:
+            raise CorruptionError(f"{commit_name(commit_id)} fails its checksum")
+        return decode_record(data, cls, commit_name(commit_id))
+
+
+def commit_name(commit_id: str) -> str:
+    return f"commits/{commit_id}"
+
+
+def decode_record(data: Any, record: type[T], what: str, **options: Any) -> T:
+    try:
+        return msgspec.msgpack.decode(data, type=record, **options)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise CorruptionError(f"{what} cannot be read: {error}") from None
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=12).hexdigest()

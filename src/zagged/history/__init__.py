@@ -1,0 +1,1 @@
+"""Commits, branches and tags; diff, merge and clean-up."""

@@ -1,0 +1,1 @@
+"""What a transaction has changed, here and in other processes, until it commits."""

@@ -1,0 +1,25 @@
+import copy
+
+import numpy as np
+import pytest
+
+import zagged
+from tests.engine import model
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_edits_match_python_lists(tmp_path, small_pages, seed):
+    rng = np.random.default_rng(seed)
+    with zagged.create(tmp_path).transaction("Schema") as tx:
+        model.create(tx)
+    rows, history = [], {}
+    for _ in range(6):
+        with zagged.open(tmp_path).transaction("Edit") as tx:
+            for _ in range(20):
+                model.step(rng, tx.dataset(), rows)
+            model.check(rng, tx.dataset(), rows)
+        history[tx.commit_id] = copy.deepcopy(rows)
+    for commit_id, expected in history.items():
+        ds = zagged.open(tmp_path).snapshot(commit_id).dataset()
+        model.check(rng, ds, expected)
+    assert ds["temp"]._reader.samples.top.level >= 4
