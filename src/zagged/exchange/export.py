@@ -1,0 +1,46 @@
+"""Writing a version or a selection as standard files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from zagged.api.dataset import Dataset
+from zagged.api.snapshot import Snapshot
+from zagged.exchange.formats import EXPORTED, FORMATS, by_name, module_of
+from zagged.exchange.job import Export
+from zagged.links.urls import Location, normalise, shown
+
+
+def export(
+    data: Snapshot | Dataset,
+    target: Location,
+    format: str | None = None,
+    *,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> list[str]:
+    """Write a snapshot, a dataset or a selection to `target`, and return what was written.
+
+    The name chooses the format, unless `format` does: `.zarr` ("zarr"), `.nc` ("netcdf"),
+    `.tar` ("webdataset") or `.parquet` ("parquet"). `options` are that format's own. A failed
+    export leaves nothing that looks complete.
+    """
+    if not isinstance(data, Snapshot | Dataset):
+        raise TypeError(f"export takes a snapshot or a dataset, not a {type(data).__name__}")
+    return run(Export(data, normalise(target), format or "", overwrite, storage_options, options))
+
+
+def run(job: Export) -> list[str]:
+    job.format = job.format or by_name(job.target) or ""
+    if job.format not in EXPORTED:
+        known = ", ".join(f"{FORMATS[name].suffixes[0]} ({name})" for name in EXPORTED)
+        raise ValueError(
+            f"{shown(job.target)}: zagged exports to {known}. End the name with one of these, "
+            f"or name the format with {job.spell('format')}."
+        )
+    module = module_of(job.format)
+    for name in job.options.keys() - set(module.EXPORTS[job.format]):
+        raise ValueError(f"{job.spell(name)} does not apply to an export as {job.format!r}.")
+    return module.export(job)

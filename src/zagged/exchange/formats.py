@@ -1,0 +1,67 @@
+"""The outside formats, and how a source or a target is recognised.
+
+A format's module is loaded on use. It has `IMPORTS` and `EXPORTS`, which map each of its formats
+to the options that apply, `ingest(job: Import) -> None` and `export(job: Export) -> list[str]`.
+"""
+
+from __future__ import annotations
+
+import importlib
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from zagged.links import files
+from zagged.links.urls import WEB, scheme
+
+
+class Format(NamedTuple):
+    module: str
+    suffixes: tuple[str, ...]
+    magic: tuple[bytes, ...] = ()
+    exports: bool = False
+
+
+FORMATS = {
+    "netcdf": Format(
+        "netcdf", (".nc", ".nc4", ".cdf"), (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF"), True
+    ),
+    "zarr": Format("zarr", (".zarr",), exports=True),
+    "webdataset": Format("tar", (".tar", ".tgz", ".tar.gz", ".jsonl.gz", ".jsonl"), exports=True),
+    "parquet": Format("tables", (".parquet", ".pq"), (b"PAR1",), True),
+    "csv": Format("tables", (".csv", ".tsv", ".csv.gz", ".tsv.gz")),
+    "tiff": Format("folders", (".tif", ".tiff"), (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
+    "folder": Format("folders", (".png", ".jpg", ".jpeg", ".webp", ".wav", ".flac", ".mp3")),
+}
+EXPORTED = [name for name, format in FORMATS.items() if format.exports]
+ZARR_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray")
+
+
+def module_of(format: str) -> Any:
+    if format not in FORMATS:
+        raise ValueError(f"There is no format {format!r}. The formats are {', '.join(FORMATS)}.")
+    return importlib.import_module(f"zagged.exchange.{FORMATS[format].module}")
+
+
+def by_name(url: str) -> str | None:
+    name = (url.partition("?")[0] if scheme(url) in WEB else url).rstrip("/").lower()
+    return next((key for key, format in FORMATS.items() if name.endswith(format.suffixes)), None)
+
+
+def by_content(url: str, options: Mapping[str, Any] | None) -> str | None:
+    """The format of a file, if its first bytes tell."""
+    with files.open_file(url, "rb", options) as file:
+        head = file.read(4096)
+    for name, format in FORMATS.items():
+        if head.startswith(format.magic):
+            return name
+    if head.startswith(b"\x1f\x8b"):
+        try:
+            head = zlib.decompressobj(wbits=31).decompress(head, 512)
+        except zlib.error:
+            return None
+    return "webdataset" if head[257:262] == b"ustar" else None
+
+
+def is_zarr(url: str, options: Mapping[str, Any] | None) -> bool:
+    return any(files.exists(f"{url.rstrip('/')}/{name}", options) for name in ZARR_DOCUMENTS)

@@ -1,0 +1,49 @@
+"""Bringing outside data in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from zagged.api.transaction import Transaction
+from zagged.exchange.formats import module_of
+from zagged.exchange.job import Import, Report
+from zagged.exchange.options import Options
+from zagged.exchange.sources import resolve
+from zagged.format.nodes import clean_path
+
+
+def ingest(source: Any, tx: Transaction, path: str = "", **options: Any) -> Report:
+    """Import `source` at `path`, wholly or not at all, and report what was done.
+
+    `source` is an xarray Dataset, a path or URL (with wildcards or `{000..099}`), or a list of
+    them: netCDF, Zarr, tar shards, CSV, Parquet, TIFF stacks, or folders of images or audio.
+
+    For any source: `format`, `storage_options`. For rows: `append`, `key`, `upsert`,
+    `skip_errors`. For netCDF: `rows`, `ragged`, `group_by`, `append_dim`. For shards and folders:
+    `kinds`, `link`, `join`. For tables: `group_by`, and for CSV `delimiter`, `decimal`,
+    `header_row`, `date_format`, `encoding`.
+    """
+    if not isinstance(tx, Transaction):
+        raise TypeError(
+            f"ingest writes into a transaction, not a {type(tx).__name__}: "
+            "with repo.transaction() as tx: zagged.ingest(source, tx)"
+        )
+    given = Options.of(options)
+    return run(*checked(source, given), tx, path, given)
+
+
+def checked(source: Any, options: Options) -> tuple[list[Any], str]:
+    """The sources and their format, if the options suit it."""
+    if options.format is not None:
+        module_of(options.format)
+    sources, format = resolve(source, options)
+    options.check(format, module_of(format).IMPORTS[format])
+    return sources, format
+
+
+def run(sources: list[Any], format: str, tx: Transaction, path: str, options: Options) -> Report:
+    job = Import(sources, format, tx, clean_path(path), options)
+    tx._current()
+    with tx._workspace.atomic():
+        module_of(format).ingest(job)
+    return job.report

@@ -1,0 +1,191 @@
+"""What a format's module is given: an import or an export, with the steps that all share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from zagged.api.dataset import Dataset
+from zagged.api.snapshot import Snapshot
+from zagged.api.transaction import Transaction
+from zagged.engine import row_keys
+from zagged.errors import ExistsError, StorageError
+from zagged.exchange.options import Options, spelled
+from zagged.format.index import Index
+from zagged.links import files
+from zagged.links.urls import shown
+from zagged.support.text import counted, printable
+
+BAD_INPUT = (ValueError, OSError, EOFError, OverflowError)
+
+
+@dataclass
+class Report:
+    """What an import did. `skipped` has a place and a cause for each thing that was left out."""
+
+    added: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    arrays: int = 0  # plain arrays that were written
+    notes: list[str] = field(default_factory=list)
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+
+    def summary(self) -> str:
+        rows = {"added": self.added, "updated": self.updated, "unchanged": self.unchanged}
+        parts = [f"{counted(count, 'row')} {what}" for what, count in rows.items() if count]
+        parts += [f"{counted(self.arrays, 'array')} written"] * bool(self.arrays)
+        parts += [f"{len(self.skipped):,} skipped"] * bool(self.skipped)
+        return ", ".join(parts) or "no rows"
+
+    def __str__(self) -> str:
+        skipped = [f"Skipped {place}: {cause}" for place, cause in self.skipped]
+        return "\n".join(map(printable, [self.summary(), *self.notes, *skipped]))
+
+
+@dataclass
+class Import:
+    """It runs inside one `atomic` block, so only the calling thread may write."""
+
+    sources: list[Any]  # absolute paths, URLs or xarray objects
+    format: str
+    tx: Transaction
+    path: str
+    options: Options
+    report: Report = field(default_factory=Report)
+    _made: str | None = None  # the id of the dataset's node, if this import created it
+
+    def open(self, url: str) -> Any:
+        """A source as a seekable, buffered file."""
+        return files.open_file(url, "rb", self.options.storage_options)
+
+    def note(self, text: str) -> None:
+        """Tell the user, once."""
+        if text not in self.report.notes:
+            self.report.notes.append(text)
+
+    def skip(self, place: str, cause: object) -> None:
+        """Raise about bad input at `place` (a file, and where in it), or with `skip_errors` list it."""
+        if isinstance(cause, FileNotFoundError):
+            if not self.options.skip_errors:
+                raise FileNotFoundError(f"There is no file {place}.") from None
+            cause = "there is no such file"
+        if not self.options.skip_errors:
+            error = ValueError(f"{place}: {cause}")
+            raise error from (cause if isinstance(cause, BaseException) else None)
+        self.report.skipped.append((place, str(cause)))
+
+    @contextmanager
+    def attempt(self, place: str) -> Iterator[None]:
+        """If the block meets bad input, undo its writes and `skip` it."""
+        report = self.report
+        counts = report.added, report.updated, report.unchanged, report.arrays
+        try:
+            with self.tx._workspace.atomic():
+                yield
+        except (StorageError, ExistsError):
+            raise
+        except BAD_INPUT as error:
+            report.added, report.updated, report.unchanged, report.arrays = counts
+            self.skip(place, error)
+
+    def dataset(self, row_dim: str = "sample", attrs: Mapping[str, Any] | None = None) -> Dataset:
+        """The target, created if there is none. One from before needs `append` or `upsert`."""
+        options, node = self.options, self.tx._workspace.get(self.path)
+        if node is None or node.type != "dataset":
+            self._check_upsert(options.key)
+            dataset = self.tx.create_dataset(self.path, row_dim, options.key, attrs)
+            self._made = dataset._node.id
+            return dataset
+        if node.id != self._made and not options.append and not options.upsert:
+            raise ExistsError(
+                f"There is a dataset at {self.path or '/'} already. Add rows to it with "
+                f"{options.spell(append=True)} or {options.spell(upsert=True)}, or choose "
+                f"another place with {options.spell('path')}."
+            )
+        if options.key and not node.key:
+            self._add_key(options.key)
+        elif options.key and set(options.key) != set(node.key):
+            raise ExistsError(
+                f"The dataset's key is {','.join(node.key)}, not {','.join(options.key)}. "
+                f"Leave out {options.spell('key')}."
+            )
+        self._check_upsert(options.key or node.key)
+        return self.tx.dataset(self.path)
+
+    def write(self, columns: Any) -> None:
+        """Extend or upsert the target, whose tensors must exist, and count the rows."""
+        dataset = self.tx.dataset(self.path)
+        for name in dataset.key:
+            if name not in dataset:
+                raise ValueError(
+                    f"the key names {name!r}, but there is only {', '.join(dataset.tensors)}"
+                )
+        if self.options.upsert:
+            added, updated, unchanged = dataset.upsert(columns)
+            self.report.added += added
+            self.report.updated += updated
+            self.report.unchanged += unchanged
+        else:
+            before = len(dataset)
+            dataset.extend(columns)
+            self.report.added += len(dataset) - before
+
+    def _check_upsert(self, key: Sequence[str]) -> None:
+        if self.options.upsert and not key:
+            raise ValueError(
+                f"{self.options.spell(upsert=True)} needs to know what tells rows apart. "
+                f"Name those variables with {self.options.spell('key')}."
+            )
+
+    def _add_key(self, key: tuple[str, ...]) -> None:
+        workspace, dataset = self.tx._workspace, self.tx.dataset(self.path)
+        for name in key:
+            schema = dataset[name]._node.schema
+            if schema.sequence or schema.derived:
+                raise ValueError(f"{name} is a sequence or derived, so it cannot be in the key")
+        node = dataset._node.replace(key=key).with_indexes(keys=Index.empty(workspace.packs, 2, 0))
+        workspace.put(row_keys.keyed(workspace, node, dataset.ids))
+
+
+@dataclass
+class Export:
+    data: Snapshot | Dataset
+    target: str  # an absolute path or a URL
+    format: str
+    overwrite: bool = False
+    storage_options: Mapping[str, Any] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)  # those of the format's `EXPORTS`
+    command: bool = False
+
+    def spell(self, *names: str, **values: Any) -> str:
+        return spelled(self.command, *names, **values)
+
+    def dataset(self) -> Dataset:
+        """For a format that holds one table: the data, or a snapshot's only dataset."""
+        if isinstance(self.data, Dataset):
+            return self.data
+        paths = [node.path for node in self.data._current().walk() if node.type == "dataset"]
+        if len(paths) != 1:
+            way = self.spell(path=paths[0]) if self.command and paths else "snapshot.dataset(path)"
+            raise ValueError(
+                f"The format {self.format!r} holds one dataset, and this version has "
+                + (f"{len(paths)}. Choose one, as with {way}." if paths else "none.")
+            )
+        return self.data.dataset(paths[0])
+
+    def check_free(self, url: str | None = None) -> None:
+        """Raise if the target, or `url`, exists and may not be overwritten."""
+        url = url or self.target
+        if not self.overwrite and files.exists(url, self.storage_options):
+            raise ExistsError(
+                f"{shown(url)} exists already. Choose another name, or replace it with "
+                f"{self.spell(overwrite=True)}."
+            )
+
+    def create(self, url: str | None = None) -> Any:
+        """A file to write, which appears only if its `with` block ends well."""
+        self.check_free(url)
+        mode = "wb" if self.overwrite else "xb"
+        return files.open_file(url or self.target, mode, self.storage_options)

@@ -1,0 +1,86 @@
+"""The options of an import, for all formats."""
+
+from __future__ import annotations
+
+import dataclasses
+import shlex
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from zagged.support.text import printable
+
+_NAMES = ("ragged", "key", "group_by")  # one name, several with commas between, or a list
+_EVERYWHERE = frozenset({"format", "storage_options", "command"})
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each is None, False or empty unless it was given."""
+
+    format: str | None = None
+    storage_options: Mapping[str, Any] | None = None
+    rows: str | None = None
+    ragged: tuple[str, ...] = ()
+    append: bool = False
+    append_dim: str | None = None
+    key: tuple[str, ...] = ()
+    upsert: bool = False
+    group_by: tuple[str, ...] = ()
+    skip_errors: bool = False
+    link: bool = False
+    join: bool = False
+    kinds: Mapping[str, str] | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header_row: int | None = None
+    date_format: str | None = None
+    encoding: str | None = None
+    command: bool = False  # they came from the command line, so messages spell them its way
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], command: bool = False) -> Options:
+        known = [field.name for field in dataclasses.fields(cls) if field.name != "command"]
+        for name in given.keys() - set(known):
+            raise TypeError(f"There is no option {name!r}. The options are {', '.join(known)}.")
+        values = {name: value for name, value in given.items() if value is not None}
+        values |= {name: names_in(values[name]) for name in _NAMES if name in values}
+        return cls(**values, command=command)
+
+    def check(self, format: str, allowed: Collection[str]) -> None:
+        """Raise if an option was given that means nothing for this format."""
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            unset = value is None or value is False or value in ((), {})
+            if not unset and field.name not in allowed and field.name not in _EVERYWHERE:
+                raise ValueError(
+                    f"{self.spell(field.name)} does not apply to a source of the format "
+                    f"{format!r}. Leave it out."
+                )
+
+    def spell(self, *names: str, **values: Any) -> str:
+        return spelled(self.command, *names, **values)
+
+
+def names_in(value: Any) -> tuple[str, ...]:
+    parts = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+    return tuple(dict.fromkeys(part for part in parts if part))
+
+
+def spelled(command: bool, *names: str, **values: Any) -> str:
+    """Options as the user would type them: `--key a,b --upsert`, or `key=['a', 'b'], upsert=True`.
+
+    A name without a value stands for the option as such.
+    """
+    if not command:
+        given = (f"{k}={list(v) if isinstance(v, tuple) else v!r}" for k, v in values.items())
+        return ", ".join([*(f"{name}=" for name in names), *given])
+    words = []
+    for name, value in (dict.fromkeys(names, True) | values).items():
+        words.append("--" + name.replace("_", "-"))
+        if isinstance(value, Mapping):
+            value = [f"{k}={v}" for k, v in value.items()]
+        if value is not True:
+            text = ",".join(value) if isinstance(value, list | tuple) else str(value)
+            words.append(shlex.quote(printable(text)))
+    return " ".join(words)
