@@ -3,36 +3,132 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from zagged.api.snapshot import Snapshot
 from zagged.api.transaction import Transaction
 from zagged.engine.context import Context
-from zagged.engine.tree import Tree
+from zagged.format.nodes import clean_path
+from zagged.history import names
 from zagged.history.commit import Draft, initialise
-from zagged.history.refs import resolve
+from zagged.history.log import Log, log
+from zagged.history.refs import resolve, tree_at
 from zagged.history.root import RootFile
 from zagged.links import LinkReader
 from zagged.pending.session import Session
 from zagged.storage import Location, open_storage
+from zagged.support.table import Table
+
+if TYPE_CHECKING:
+    from zagged.history.diff import Diff
+
+MOST_NAMES = 20
 
 
 class Repository:
-    """Get one from `zagged.create` or `zagged.open`."""
+    """Get one from `zagged.create` or `zagged.open`.
+
+    A `ref` is a branch, a tag, or a commit's id or its start. `main~2` is two commits earlier.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._root = RootFile(context.storage)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Repository, (self._context,)
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
     @property
     def url(self) -> str:
         return self._context.storage.url
 
-    def snapshot(self, ref: str = "main") -> Snapshot:
-        return Snapshot(Tree.at(self._context, resolve(self._context, self._root.read(), ref)))
+    @property
+    def branches(self) -> dict[str, str]:
+        """The id of each branch's newest commit."""
+        return dict(sorted(self._root.read().branches.items()))
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """The id of each tag's commit."""
+        return dict(sorted(self._root.read().tags.items()))
+
+    def snapshot(self, ref: str = "main", *, as_of: Any = None) -> Snapshot:
+        """`as_of` is a datetime or ISO text, in UTC unless it has a zone."""
+        root = self._root.read()
+        return Snapshot(tree_at(self._context, root, resolve(self._context, root, ref, as_of)))
 
     def transaction(self, message: str = "", branch: str = "main") -> Transaction:
         return Transaction(Session(Draft(self._context, self._root, branch, message)))
+
+    def log(self, ref: str = "main", *, limit: int | None = None) -> Log:
+        """Newest first. Each commit has `id`, `parents`, `message`, `time` and `metadata`."""
+        root = self._root.read()
+        return log(self._context, root, resolve(self._context, root, ref), limit)
+
+    def create_branch(self, name: str, ref: str = "main") -> str:
+        """Returns the id of the commit where it starts."""
+        return names.create_name(self._context, self._root, "branches", name, ref)
+
+    def create_tag(self, name: str, ref: str = "main") -> str:
+        """Give a commit a name that never moves, and keep its contents. Returns its id."""
+        return names.create_name(self._context, self._root, "tags", name, ref)
+
+    def delete_branch(self, name: str) -> None:
+        names.delete_name(self._root, "branches", name)
+
+    def delete_tag(self, name: str) -> None:
+        names.delete_name(self._root, "tags", name)
+
+    def reset(self, branch: str, ref: str) -> str:
+        """Point `branch` at `ref`, and return that commit's id. `gc` deletes what nothing keeps."""
+        return names.reset(self._context, self._root, branch, ref)
+
+    def verify(self, links: bool = False) -> Any:
+        """Check every stored byte. The report has `ok` and `problems`."""
+        from zagged.history.cleanup.verify import verify
+
+        return verify(self._context, self._root, links=links)
+
+    def compact(self, branch: str = "main") -> Any:
+        """Rewrite small, sparse or scattered packs as full ones in row order."""
+        from zagged.history.cleanup.compact import compact
+
+        return compact(self._context, self._root, branch=branch)
+
+    def expire(self, before: Any) -> Any:
+        """Give up the contents of older commits, except heads, tags and merge bases."""
+        from zagged.history.cleanup.expire import expire
+
+        return expire(self._context, self._root, before=before)
+
+    def gc(self, grace: Any = None, dry_run: bool = False) -> Any:
+        """Delete the objects that nothing needs and that are older than `grace`."""
+        from zagged.history.cleanup.gc import gc
+
+        return gc(self._context, self._root, grace=grace, dry_run=dry_run)
+
+    def purge(self, path: str, ids: Any) -> Any:
+        """Erase rows of a dataset from every commit. Returns the new commit ids by the old."""
+        from zagged.history.cleanup.purge import purge
+
+        return purge(self._context, self._root, path=clean_path(path), ids=ids)
+
+    def _table(self) -> Table:
+        root = self._root.read()
+        found = [("branch", *item) for item in sorted(root.branches.items())]
+        found += [("tag", *item) for item in sorted(root.tags.items())]
+        rows = [
+            (name, kind, head[:12], self._context.commit(head).message.partition("\n")[0])
+            for kind, name, head in found[:MOST_NAMES]
+        ]
+        more = f"and {len(found) - MOST_NAMES:,} more" if len(found) > MOST_NAMES else ""
+        return Table(f"<Repository {self.url}>", ("name", "type", "commit", "message"), rows, more)
 
 
 def create(
@@ -59,9 +155,9 @@ def open(
     """Open the repository at a path or URL.
 
     Links are followed only under the prefixes in `allow_links`. `credentials` maps the names
-    that links carry to storage options.
+    that links carry to storage options. A remote storage gets no request before the first use.
     """
     links = LinkReader(allow_links, credentials)
     repository = Repository(Context(open_storage(url, storage_options), links))
-    repository._root.read()
+    repository._root.check_exists()
     return repository

@@ -11,12 +11,13 @@ from typing import Any
 from zagged.errors import (
     CommitUnknownError,
     ExistsError,
+    MissingObjectError,
     NoRepositoryError,
     ReadOnlyError,
     StorageError,
 )
 from zagged.format.records import Root
-from zagged.storage.base import Storage
+from zagged.storage.base import ROOT, Storage
 
 RECENT_SWAPS = 256
 
@@ -35,6 +36,14 @@ class RootFile:
             raise NoRepositoryError(f"There is no zagged repository at {self.storage.url}.")
         self._latest = latest = Root.decode(found[0]), found[1]
         return latest[0]
+
+    def check_exists(self) -> None:
+        """Raise if there is no root, where finding out costs no round trip."""
+        if not self.storage.remote:
+            try:
+                self.storage.size(ROOT)
+            except MissingObjectError:
+                self.read()
 
     def create(self, root: Root) -> None:
         root = root.replace(swaps=(swap_id := secrets.randbits(63),))

@@ -1,0 +1,73 @@
+"""Making, moving and deleting branches and tags."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from zagged.engine.context import Context
+from zagged.errors import ConflictError, NotFoundError
+from zagged.format.records import Root
+from zagged.history.refs import check_new_name, head_of, resolve, tree_at
+from zagged.history.root import RootFile
+from zagged.support.text import some
+
+Field = Literal["branches", "tags"]
+
+
+def create_name(context: Context, root_file: RootFile, field: Field, name: str, ref: str) -> str:
+    since = root_file.read()
+    commit_id = resolve(context, since, ref)
+
+    def add(root: Root) -> Root:
+        check_new_name(root, name)
+        return _pointed(context, root, since, field, name, commit_id)
+
+    root_file.update(add)
+    return commit_id
+
+
+def delete_name(root_file: RootFile, field: Field, name: str) -> None:
+    if (field, name) == ("branches", "main"):
+        raise ValueError("The branch 'main' cannot be deleted. Use `reset` to move it.")
+
+    def remove(root: Root) -> Root:
+        names = dict(getattr(root, field))
+        if names.pop(name, None) is None:
+            others = f" The {field} are {some(sorted(names))}." if names else ""
+            raise NotFoundError(
+                f"There is no {'tag' if field == 'tags' else 'branch'} {name!r}.{others}"
+            )
+        return root.replace(**{field: names})
+
+    root_file.read()
+    root_file.update(remove)
+
+
+def reset(
+    context: Context, root_file: RootFile, branch: str, ref: str, expected: str | None = None
+) -> str:
+    """Point a branch at a commit, unless it has moved from `expected`, by default its head."""
+    since = root_file.read()
+    head = expected or head_of(since, branch)
+    commit_id = resolve(context, since, ref)
+
+    def move(root: Root) -> Root:
+        if head_of(root, branch) != head:
+            raise ConflictError(
+                f"The branch {branch!r} got a new commit, which the reset would drop unseen. "
+                "Look at its log, and reset again."
+            )
+        return _pointed(context, root, since, "branches", branch, commit_id)
+
+    root_file.update(move)
+    return commit_id
+
+
+def _pointed(
+    context: Context, root: Root, since: Root, field: Field, name: str, commit_id: str
+) -> Root:
+    from zagged.history.cleanup.fence import check_fence
+
+    tree_at(context, root, commit_id)
+    check_fence(root, since, (), [commit_id], context)
+    return root.replace(**{field: getattr(root, field) | {name: commit_id}})
