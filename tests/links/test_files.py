@@ -110,3 +110,13 @@ def test_a_loop_of_symlinks_is_walked_once(local):
     local.put("sub/a", b"x")
     os.symlink(local.url, f"{local.url}/sub/up")
     assert files.walk(local.url) == ["sub/a"]
+
+
+def test_writing_replaces_neither_a_pipe_nor_a_symlink(local):
+    os.mkfifo(f"{local.url}/pipe")
+    with pytest.raises(ExistsError, match="a pipe"):
+        files.open_file(f"{local.url}/pipe", "wb")
+    os.symlink(local.put("a", b"old"), f"{local.url}/alias")
+    with files.open_file(f"{local.url}/alias", "wb") as file:
+        file.write(b"new")
+    assert local.reader().read([local.link("a")]) == [b"new"]

@@ -104,6 +104,10 @@ def test_a_frame_of_a_large_remote_stack_is_read_by_ranges(web, http):
     assert_is_frame(web.reader().read([web.link("a.tif", frame=7)])[0], frames[7])
     ranges = [wanted[6:].split("-") for _, _, wanted in http.requests if wanted]
     assert 1_000_000 <= sum(int(last) - int(first) + 1 for first, last in ranges) < 1_100_000
+    beyond, *found = web.reader().read([web.link("a.tif", frame=i) for i in (9, 8, 0, 3)])
+    assert "only 9 frames" in str(beyond)
+    for frame, i in zip(found, (8, 0, 3), strict=True):
+        assert_is_frame(frame, frames[i])
 
 
 def test_a_damaged_tiff_gives_bytes_or_that_rows_error(local):

@@ -206,3 +206,12 @@ def test_wrong_credentials_are_that_rows_error(minio):
     assert good == b"a"
     assert_error(bad, url)
     assert "hunter2" not in str(bad)
+
+
+@pytest.mark.parametrize("fault", ["refuse", "drop"])
+def test_a_passing_failure_is_retried(minio, proxy, fault):
+    site = minio_site(minio, proxy.endpoint)
+    site.put("a", b"content")
+    proxy.fault = lambda request: fault if len(proxy.requests) == 1 else None
+    assert site.reader().read([site.link("a", None, 3, 4)]) == [b"tent"]
+    assert len(proxy.requests) == 2

@@ -93,3 +93,11 @@ def test_an_empty_table_and_wrong_tables(table):
         materialize(table, content_types="image/png")
     with pytest.raises(TypeError, match="pandas or Arrow"):
         materialize({"path": []})
+
+
+def test_a_signed_url_is_read_and_its_signature_stays_out_of_errors(web, http):
+    paths = [web.put("a", b"a") + "?sig=hunter2", f"{web.url}/gone?sig=hunter2"]
+    result = materialize(pd.DataFrame({"path": paths}))
+    assert result["bytes"].tolist() == [b"a", None]
+    assert "gone" in result["error"][1] and "hunter2" not in result["error"][1]
+    assert all(path.endswith("?sig=hunter2") for _, path, _ in http.requests)

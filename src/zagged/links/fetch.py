@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 from zagged.errors import LinkError
@@ -126,9 +127,12 @@ class Fetch:
                 found[place] = part
 
         plans = merged((ranges - found.keys()) | ({head} if head else set()), self._source.gap)
-        spread = self._source.remote and len(plans) > 1
-        list((pool("link-ranges", REQUESTS).map if spread else map)(request, plans))
+        self._each(request, plans)
         return found
+
+    def _each(self, function: Callable[[Any], T], items: list[Any]) -> list[T]:
+        spread = self._source.remote and len(items) > 1
+        return list((pool("link-ranges", REQUESTS).map if spread else map)(function, items))
 
     def _members(self, names: set[str]) -> dict[str, Any]:
         version = self._source.status.version
@@ -164,7 +168,13 @@ class Fetch:
         tiff = Tiff(self._source.fetch, head, list(self._known.get(key) or ()))
         if not tiff.has(1):
             return None
-        found = {f: limits.too_large() if f is None else _attempt(tiff.frame, f) for f in frames}
+        found: dict[int | None, Any] = {None: limits.too_large()}
+        for frame in sorted(f for f in frames if f is not None):
+            if (there := _attempt(tiff.has, frame)) is not True:
+                found[frame] = there or _attempt(tiff.frame, frame)
+        # The pages of the rest are known now, so threads only read the list.
+        rest = [frame for frame in frames if frame not in found]
+        found.update(zip(rest, self._each(partial(_attempt, tiff.frame), rest), strict=True))
         if version is not None:
             self._known.put(key, tuple(tiff.pages), 200 + 40 * len(tiff.pages))
         return found

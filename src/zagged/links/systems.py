@@ -55,6 +55,9 @@ class LocalSystem:
                     yield f"{entry.name}/{name}"
 
     def create(self, url: str, overwrite: bool) -> NewFile:
+        if os.path.exists(url) and not os.path.isfile(url):
+            raise ExistsError(f"{shown(url)} is a folder, a pipe or a device. Name a file.")
+        url = os.path.realpath(url)  # a rename would replace a symbolic link, not its file
         os.makedirs(os.path.dirname(url), exist_ok=True)
         partial = _partial(url)
         file = open(partial, "xb", 1 << 20)  # noqa: SIM115

@@ -9,7 +9,7 @@ from typing import Any
 from zagged.errors import LinkError
 from zagged.links.link import Link
 from zagged.links.reader import LinkReader
-from zagged.links.urls import Location, scheme
+from zagged.links.urls import Location, has_secret, is_chained, normalise, scheme, shown
 from zagged.support.extras import require
 from zagged.support.text import some
 
@@ -79,7 +79,14 @@ def _link(path: Any, member: Any, offset: Any, size: Any, frame: Any) -> Link:
     given = [value is not None and value == value for value in (offset, size)]
     if member and isinstance(member, str) and not all(given):
         offset = size = None
-    return Link(path, member, offset, size, frame, _OPTIONS)
+    url = os.fspath(path)
+    if not has_secret(url) or is_chained(url):
+        return Link(url, member, offset, size, frame, _OPTIONS)
+    link = Link(shown(url), member, offset, size, frame, _OPTIONS)
+    object.__setattr__(
+        link, "url", normalise(url)
+    )  # this link is never stored, so it may be signed
+    return link
 
 
 def _pandas_with(table: Any, data: list[Any], errors: list[Any]) -> Any:
