@@ -1,11 +1,12 @@
 """Links and training.
 
 2,000 members of 2 to 20 kB lie in one tar on MinIO over loopback, and every reader knows their
-offsets. fsspec's `cat_ranges` (s3fs) only fetches them; a tensor also checks, stores and commits them.
+offsets. fsspec's `cat_ranges` (s3fs) only fetches them; a tensor also checks, stores and commits
+them.
 
-An epoch reads 20,000 synthetic JPEGs of 64 to 256 pixels a side with their labels, from a warm local
-disk, in one process. zagged shuffles all rows and makes batches of 256 on its threads; webdataset
-reads 20 tars in order on one thread, as it does without a DataLoader.
+An epoch reads 20,000 synthetic JPEGs of 64 to 256 pixels a side with their labels, from a warm
+local disk, in one process. zagged shuffles all rows and makes batches of 256 on its threads;
+webdataset reads 20 tars in order on one thread, as it does without a DataLoader.
 """
 
 from __future__ import annotations
