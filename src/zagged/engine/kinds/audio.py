@@ -50,6 +50,8 @@ def _open(file: BinaryIO) -> Iterator[Any]:
 def _dtype(sound: Any, schema: Schema) -> np.dtype:
     exact = _EXACT.get(sound.subtype, _DTYPES)
     dtype = np.dtype(schema.dtype or exact[0])
+    if dtype.name not in _DTYPES:  # arrays chose it, and the caller checks that the file's fits
+        return np.dtype(exact[0])
     if dtype.name not in exact:
         raise ValueError(
             f"its {sound.subtype} samples do not fit the tensor's {dtype}. "

@@ -40,8 +40,11 @@ class Image(Kind):
                     f"{schema.format} holds {' or '.join(map(str, dtypes))}, not {dtype}. "
                     "Use the default compression, or 'tiff'."
                 )
+        rank = len(dims) if dims is not None else 2 if self.channels == 1 else 3
+        if schema.tile is not None and (len(schema.tile), rank) == (2, 3):
+            channels = self.channels or (dims[-1][1] if dims else None) or 4
+            schema = schema.replace(tile=(*schema.tile, channels))
         if dims is None:
-            rank = 2 if self.channels == 1 else 3
             return schema.replace(dims=self.axes(name, rank)) if self.channels else schema
         self.axes(name, len(dims))
         if self.channels and (len(dims) > 2 or self.channels > 1):

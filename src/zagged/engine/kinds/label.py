@@ -17,10 +17,12 @@ from zagged.engine.kinds.base import Encoded, Kind
 from zagged.engine.kinds.lazy import Converted
 from zagged.errors import CorruptionError
 from zagged.format.schema import Dims, Schema
+from zagged.support.threads import parallel_map
 
 LOWEST = -(1 << 32)  # hashes lie below this, which leaves room for numbers such as -1
 _STORED = np.dtype("<i8")
-_BAND = 1 << 15  # values mapped at a time, so that temporaries stay in the CPU's cache
+_TABLE_BITS = 20
+_BAND = 1 << 16  # values mapped at a time, so that temporaries stay in the CPU's cache
 _NONE: list[str] = []
 
 
@@ -50,8 +52,12 @@ class _Names:
     @functools.cached_property
     def _table(self) -> np.ndarray:
         """By the low bits of a hash, what to subtract from it to get its position."""
-        table = np.zeros(1 << min((64 * len(self.names)).bit_length(), 20), _STORED)
-        table[self.hashes & (len(table) - 1)] = self.hashes - np.arange(len(self.names))
+        count = len(self.names)
+        for bits in range(min(count.bit_length(), _TABLE_BITS), _TABLE_BITS + 1):
+            if len(np.unique(self.hashes & ((1 << bits) - 1))) == count:
+                break  # each name has a slot of its own
+        table = np.zeros(1 << bits, _STORED)
+        table[self.hashes & (len(table) - 1)] = self.hashes - np.arange(count)
         return table
 
     def resolve(self, values: np.ndarray) -> None:
@@ -202,8 +208,7 @@ class Label(Kind):
         if names.names and values.size:
             values = np.require(values, _STORED, ["C", "W"])
             flat = values.reshape(-1)
-            for start in range(0, len(flat), _BAND):
-                names.resolve(flat[start : start + _BAND])
+            parallel_map(names.resolve, [flat[i : i + _BAND] for i in range(0, len(flat), _BAND)])
             if len(names.names) > _bounds(schema.dtype)[1] + 1:  # two lists were joined
                 _check_range(0, flat.max(), schema)
         return values.astype(schema.dtype or _STORED, copy=False)
