@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import secrets
 import struct
 from typing import Annotated, Any, TypeVar
 
@@ -29,7 +30,16 @@ class _Header(msgspec.Struct):
     features: tuple[str, ...] = ()
 
 
+class Mirror(msgspec.Struct, frozen=True):
+    """What `copy` last put here."""
+
+    source: Natural  # the `id` of the source's root,
+    counter: Natural  # its counter,
+    refs: Natural  # and the checksum of its branches and tags
+
+
 class Root(msgspec.Struct, frozen=True):
+    id: Natural = msgspec.field(default_factory=lambda: secrets.randbits(63))  # a copy has its own
     version: int = VERSION
     features: tuple[str, ...] = ()
     counter: Natural = 0  # of swaps, so that no two roots are equal
@@ -38,13 +48,28 @@ class Root(msgspec.Struct, frozen=True):
     tags: dict[str, CommitId] = {}
     next_row_id: Natural = 0
     expired_before: Natural = 0  # commits older than this have given up their contents,
-    spared: tuple[CommitId, ...] = ()  # except for these
+    spared: tuple[CommitId, ...] = ()  # except for these, and for heads and tags
+    sweeps: Natural = 0  # how many deletions were ever announced
+    sweep: Natural = 0  # the note that lists what the latest deletes; 0 once it has finished
+    rewrites: Natural = 0  # how often `purge` or `copy` replaced the history
+    purge: Natural = 0  # the note that describes an unfinished purge, or 0
+    locked: bool = False  # that purge holds writers off
+    mirror: Mirror | None = None
 
     def replace(self, **changes: Any) -> Root:
         return msgspec.structs.replace(self, **changes)
 
+    @property
+    def tips(self) -> set[str]:
+        """The commits that branches and tags point at."""
+        return {*self.branches.values(), *self.tags.values()}
+
     def has_expired(self, commit_id: str, commit: Commit) -> bool:
-        return commit.time < self.expired_before and commit_id not in self.spared
+        return (
+            commit.time < self.expired_before
+            and commit_id not in self.spared
+            and commit_id not in self.tips
+        )
 
     def encode(self) -> bytes:
         body = msgspec.msgpack.encode(self)

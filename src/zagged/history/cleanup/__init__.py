@@ -1,0 +1,1 @@
+"""Checking, tidying and deleting what a repository stores."""
