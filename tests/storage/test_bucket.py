@@ -77,7 +77,7 @@ def test_a_create_whose_answer_was_lost_knows_its_own_object(bucket, proxy, no_p
     proxy.fault = lambda request: "drop" if len(proxy.requests) == 1 else None
     assert bucket.create("packs/a", memoryview(b"mine"))
     proxy.reset()
-    assert not bucket.create("packs/a", b"mint")
+    assert not bucket.create("packs/a", b"mine")
     assert bucket.get("packs/a") == b"mine"
 
 

@@ -91,7 +91,10 @@ def test_changing_what_was_read_changes_no_later_read(filled):
 
 @pytest.mark.parametrize("name", ["packs/none", "nowhere/none"])
 def test_a_missing_object_is_named(filled, name):
-    for read in (filled.get, filled.size, lambda name: filled.read(name, 0, 1)):
+    def read_two(name):
+        read_many(filled, [(name, 0, 1), (name, 10**6, 1)])
+
+    for read in (filled.get, filled.size, read_two, lambda name: filled.read(name, 0, 1)):
         with pytest.raises(MissingObjectError, match=f"{name} is missing"):
             read(name)
 
@@ -103,6 +106,8 @@ def test_a_range_past_the_end_is_a_truncation(filled):
             filled.forget()
             with pytest.raises(MissingObjectError, match=f"{name} is truncated"):
                 filled.read(name, start, size)
+            with pytest.raises(MissingObjectError, match=f"{name} is truncated"):
+                read_many(filled, [(name, 0, 1), (name, start, size), (name, start + size, 1)])
 
 
 def test_an_oversized_record_is_refused(filled, monkeypatch):

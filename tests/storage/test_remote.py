@@ -93,6 +93,16 @@ def test_two_scans_of_one_pack_are_both_read_ahead(storage, proxy, pack):
     assert len(proxy.requests) <= 24
 
 
+def test_announced_ranges_are_fetched_once_and_within_the_cache(stored, minio, proxy, pack):
+    storage = open_storage(stored[0], minio.options(proxy.endpoint) | {"cache_size": 32 * MB})
+    coming = [("packs/b", MB, 2 * MB), ("packs/b", 2 * MB + 9, 3 * MB), ("packs/a", 0, SIZE)]
+    storage.prefetch(coming)
+    storage.prefetch(coming)
+    assert storage.read("packs/b", MB + 5, 2 * MB - 5) == pack[MB + 5 : 3 * MB]
+    assert storage.read("packs/a", 0, 10 * MB) == pack[: 10 * MB]
+    assert (len(proxy.requests), asked(proxy)) == (6, 12 * MB)
+
+
 def test_random_reads_start_no_read_ahead(storage, proxy):
     for block in random.Random(0).sample(range(SIZE // 4096), 100):
         storage.read("packs/a", block * 4096, 4096)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from zagged.errors import CorruptionError
+from zagged.errors import CorruptionError, MissingObjectError
 from zagged.support.text import printable
 
 Bytes = bytes | bytearray | memoryview
@@ -45,6 +45,9 @@ class Storage(ABC):
         self.read_into([(name, start, memoryview(buffer))])
         return buffer
 
+    def prefetch(self, ranges: Iterable[tuple[str, int, int]]) -> None:  # noqa: B027
+        """Say which `(name, start, stop)` of packs will be read next, in that order. A hint."""
+
     @abstractmethod
     def get(self, name: str) -> bytes:
         """A whole object. One above `MAX_RECORD` bytes raises `CorruptionError`."""
@@ -68,9 +71,13 @@ class Storage(ABC):
     def delete(self, names: Iterable[str]) -> None:
         """Remove objects. One that is not there is no error."""
 
-    @abstractmethod
     def read_root(self) -> tuple[bytes, Any] | None:
         """The root and a token for `swap_root`, or None if there certainly is no root."""
+        try:
+            data = self.get(ROOT)
+        except MissingObjectError:
+            return None
+        return data, data
 
     @abstractmethod
     def swap_root(self, token: Any, data: bytes) -> Any:

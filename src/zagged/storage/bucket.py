@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -14,10 +15,11 @@ from zagged.storage.bucket_options import settings
 from zagged.storage.failures import TransientError, refused, status_failure, summary, unreachable
 from zagged.storage.forks import PerProcess
 from zagged.storage.obstore_runtime import obstore
-from zagged.storage.remote import RemoteStorage
+from zagged.storage.remote import ENDLESS, RemoteStorage
 
 PROBE = "conditions"  # an object that exists only to be the target of writes that must fail
 
+_MARK = "zaggedwrite"  # metadata by which a retry knows its own first attempt
 _NO_SUCH_VERSION = {"e_tag": '"00000000000000000000000000000000"', "version": "1"}
 _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound", "InvalidBucketName")
 _NO_OBJECT = ("NoSuchKey", "BlobNotFound")
@@ -29,6 +31,8 @@ _trusted: set[tuple[Any, ...]] = set()  # the buckets that this process saw hono
 
 class BucketStorage(RemoteStorage):
     """`create` and `swap_root` are conditional writes."""
+
+    together = 10  # what one call of obstore runs at once, with no Python between the requests
 
     def __init__(self, location: str, options: Mapping[str, Any]) -> None:
         super().__init__(location, options)
@@ -45,10 +49,11 @@ class BucketStorage(RemoteStorage):
         return self._fetch(checked(name), 0, 1)[1] or 0
 
     def create(self, name: str, data: Bytes) -> bool:
-        stored, retried = self._put(checked(name), data, "create")
+        mark = secrets.token_hex(12)
+        stored, retried = self._put(checked(name), data, "create", attributes={_MARK: mark})
         if stored is None and retried:
-            found, size = self._fetch(name, 0, len(data) + 1)
-            return (size or 0) == len(data) and bytes(found) == data
+            found = self._attempt(lambda: self._call("get", name, options={"head": True}))
+            return found.attributes.get(_MARK) == mark
         return stored is not None
 
     def list(self, prefix: str) -> Iterator[ObjectInfo]:
@@ -127,17 +132,21 @@ class BucketStorage(RemoteStorage):
         module, store = self._clients.get(self._connect)
         return getattr(module, function)(store, *arguments, **keywords)
 
-    def _open(self, name: str, options: dict[str, Any] | None = None) -> Any:
+    def _read(self, function: str, name: str, **keywords: Any) -> Any:
+        """None if a range starts past the object's end."""
         try:
-            return self._call("get", name, options=options)
-        except FileNotFoundError as error:
-            if _answer(error)[1] in _NO_OBJECT:
+            return self._call(function, name, **keywords)
+        except Exception as error:
+            status, code = _answer(error)
+            if code in _NO_OBJECT:
                 raise MissingObjectError(name) from None
+            if status == 416:
+                return None
             raise
 
     def _get(self, name: str) -> tuple[bytes, Any]:
         def request() -> tuple[bytes, Any]:
-            answer = self._open(name)
+            answer = self._read("get", name)
             meta = answer.meta
             check_record(name, meta["size"])
             return bytes(answer.bytes()), _token(meta)
@@ -146,25 +155,30 @@ class BucketStorage(RemoteStorage):
 
     def _fetch(self, name: str, start: int, stop: int) -> tuple[Any, int | None]:
         def request() -> tuple[Any, int | None]:
-            try:
-                answer = self._open(name, {"range": (start, stop)})
-            except Exception as error:
-                if _answer(error)[0] == 416:
-                    return b"", None
-                raise
+            answer = self._read("get", name, options={"range": (start, stop)})
+            if answer is None:
+                return b"", None
             size = answer.meta["size"]
             return answer.bytes(), size
 
         return self._attempt(request)
 
-    def _put(self, name: str, data: Bytes, mode: Any) -> tuple[Any, bool]:
+    def _ranges(self, name: str, ranges: Sequence[tuple[int, int]]) -> Sequence[Any]:
+        starts, ends = zip(*ranges, strict=True)
+        if len(ranges) == 1 or ends[-1] > ENDLESS:
+            return super()._ranges(name, ranges)
+        # These do not touch, so obstore merges none. It panics on a merged range past the end.
+        request = partial(self._read, "get_ranges", checked(name), starts=starts, ends=ends)
+        return self._attempt(lambda: request(coalesce=0)) or [b""] * len(ranges)
+
+    def _put(self, name: str, data: Bytes, mode: Any, **more: Any) -> tuple[Any, bool]:
         """The new version, or None if the condition failed; and whether it took a retry."""
         attempts = count()
 
         def request() -> tuple[Any, bool]:
             retried = next(attempts) > 0
             try:
-                stored = self._call("put", name, data, mode=mode, use_multipart=False)
+                stored = self._call("put", name, data, mode=mode, use_multipart=False, **more)
                 return _token(stored), retried
             except Exception as error:
                 lost = type(error).__name__ in ("AlreadyExistsError", "PreconditionError")

@@ -9,6 +9,7 @@ One transaction removes the `u/` key and writes the `o/` key, so an object appea
 
 from __future__ import annotations
 
+import re
 import secrets
 import struct
 import time
@@ -91,10 +92,10 @@ class DatabaseStorage(RemoteStorage):
         for name in names:
             if header := self._header(name):
                 self._replace(name, header, None)
-            elif name.startswith(TEMPORARY):
-                for key, value in self._below(b"u/"):
-                    if name == TEMPORARY + key[2:].hex():
-                        self._discard(Header.parse(name, value))
+            elif upload := re.fullmatch(TEMPORARY + "([0-9a-f]{24})", name):
+                marker = b"u/" + bytes.fromhex(upload[1])
+                if header := self._header(name, marker):
+                    self._discard(header)
         self.forget()
 
     def read_root(self) -> tuple[bytes, Any] | None:
@@ -133,8 +134,8 @@ class DatabaseStorage(RemoteStorage):
                 return
             start = pairs[-1][0] + b"\0"
 
-    def _header(self, name: str) -> Header | None:
-        key = _key(name)
+    def _header(self, name: str, key: bytes | None = None) -> Header | None:
+        key = key or _key(name)
         pairs = self._read(key, key + b"\0", 1)
         return Header.parse(name, pairs[0][1]) if pairs else None
 

@@ -30,13 +30,6 @@ class PublishedStorage(RemoteStorage):
         super().__init__(location, options)
         self.url = public(location)
 
-    def read_root(self) -> tuple[bytes, Any] | None:
-        try:
-            data = self.get(ROOT)
-        except MissingObjectError:
-            return None
-        return data, data
-
     def _read_only(self) -> ReadOnlyError:
         return ReadOnlyError(
             f"{self.url} can only be read. Copy the repository to a folder, and publish that."

@@ -114,13 +114,6 @@ class LocalStorage(Storage):
                     os.unlink(last, dir_fd=folder)
                 self._prune(name.rpartition("/")[0])
 
-    def read_root(self) -> tuple[bytes, Any] | None:
-        try:
-            data = self.get(ROOT)
-        except MissingObjectError:
-            return None
-        return data, data
-
     def swap_root(self, token: Any, data: bytes) -> Any:
         with self._explained(), self._written(data) as (source, temporary), locked(self.url):
             current = self.read_root()

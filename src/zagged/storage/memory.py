@@ -62,10 +62,6 @@ class MemoryStorage(Storage):
         for name in names:
             self._objects.pop(checked(name), None)
 
-    def read_root(self) -> tuple[bytes, Any] | None:
-        found = self._objects.get(ROOT)
-        return found and (found[0], found[0])
-
     def swap_root(self, token: Any, data: bytes) -> Any:
         with _swapping:
             current = self.read_root()

@@ -32,6 +32,9 @@ class Span:
                 buffer[low - offset : high - offset] = data[low - start : high - start]
 
 
+Piece = tuple[Span, int, int]  # with a start and a stop
+
+
 def merge(requests: Iterable[Request], gap: int) -> list[Span]:
     """Join the requests that lie at most `gap` bytes apart in one object."""
     spans: list[Span] = []
@@ -46,8 +49,32 @@ def merge(requests: Iterable[Request], gap: int) -> list[Span]:
     return spans
 
 
+def joined(ranges: Iterable[tuple[str, int, int]], gap: int) -> list[tuple[str, int, int]]:
+    """`(name, start, stop)` in the same order, each joined to the one that it closely follows."""
+    result: list[tuple[str, int, int]] = []
+    for name, start, stop in ranges:
+        if result and result[-1][0] == name and 0 <= start - result[-1][2] <= gap:
+            start = result.pop()[1]
+        result.append((name, start, stop))
+    return result
+
+
 def split(start: int, stop: int, most: int) -> Iterator[tuple[int, int]]:
     """The fewest equal pieces of at most `most` bytes."""
     count = -((start - stop) // most)
     if count > 0:
         yield from pairwise(start + (stop - start) * i // count for i in range(count + 1))
+
+
+def bundle(pieces: Iterable[Piece], most: int, large: int) -> list[list[Piece]]:
+    """Groups of up to `most` small pieces of one object. A large piece stays alone."""
+    groups: list[list[Piece]] = []
+    name = None  # of the last group, if it may grow
+    for piece in pieces:
+        span, start, stop = piece
+        small = stop - start < large
+        if not (small and span.name == name and len(groups[-1]) < most):
+            groups.append([])
+        groups[-1].append(piece)
+        name = span.name if small else None
+    return groups

@@ -55,11 +55,14 @@ class Reading:
         """Add the windows to fetch for a scan, and return them. They grow as it does."""
         width = min(max(4 * stream.length, SMALLEST_WINDOW), largest)
         goal = stream.stop + min(stream.length, WINDOWS_AHEAD * largest)
-        goal = min(goal, self.size or goal)
-        position, new = stream.stop, []
-        for start, stop in (*self.windows, (goal + width, goal + width)):
+        return self.cover(stream.stop, goal, width, goal + width)
+
+    def cover(self, position: int, goal: int, width: int, limit: int) -> list[tuple[int, int]]:
+        """Add and return the windows that are missing up to `goal`. None ends after `limit`."""
+        goal, new = min(goal, self.size or goal), []
+        for start, stop in (*self.windows, (limit, limit)):
             while position < min(start, goal):
-                new.append((position, min(position + width, start)))
+                new.append((position, min(position + width, start, limit)))
                 position = new[-1][1]
             position = max(position, stop)
         if new:

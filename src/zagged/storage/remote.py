@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from zagged.storage.base import Storage, checked
 from zagged.storage.failures import attempt
 from zagged.storage.forks import PerProcess
 from zagged.storage.options import common
-from zagged.storage.ranges import Request, Span, merge, split
+from zagged.storage.ranges import Piece, Request, Span, bundle, joined, merge, split
 from zagged.storage.readahead import LARGE, SMALLEST_WINDOW, Reading, Stream
 from zagged.support.cache import Cache
 from zagged.support.threads import pool
@@ -25,6 +25,7 @@ SMALL_REQUESTS = 128  # in flight at once, in the whole process
 LARGE_REQUESTS = 12
 FEW_SPANS = 16  # a call with more is a random batch, whose small reads start no read-ahead
 ENTRY = 300  # bytes that a cache entry costs beyond its data
+ENDLESS = 1 << 62  # no object is this long
 
 
 class RemoteStorage(Storage):
@@ -36,12 +37,14 @@ class RemoteStorage(Storage):
 
     remote = True
     gap = 128 << 10  # fetching this much in vain is cheaper than another request
+    together = 1  # how many ranges `_ranges` fetches concurrently
 
     def __init__(self, location: str, options: Mapping[str, Any]) -> None:
         self._location = location  # as given, secrets included
         self._options = dict(options)
         self._retries = common(options, "retries")
         self._cache_size = common(options, "cache_size")
+        self._window = min(PIECE, self._cache_size // 16)  # the largest that is read ahead
         self._caches: PerProcess[Cache[Any]] = PerProcess()  # a parent's futures never finish
         self._scan: Stream | None = None
 
@@ -77,7 +80,7 @@ class RemoteStorage(Storage):
             elif len(buffer):
                 wanted.append(request)
         spans = merge(wanted, self.gap)
-        pieces: list[tuple[Span, int, int]] = []
+        pieces: list[Piece] = []
         windows: list[tuple[Span, int, int, int, Future]] = []
         for span in spans:
             position = span.start
@@ -89,21 +92,20 @@ class RemoteStorage(Storage):
                     position = stop
             pieces += [(span, *piece) for piece in split(position, span.stop, PIECE)]
 
-        here = pieces[:1] if self.remote else pieces
-        running = [
-            _submit(piece[2] - piece[1], self._fill, *piece) for piece in pieces[len(here) :]
-        ]
+        jobs = bundle(pieces, self.together, LARGE)
+        here = jobs[:1] if self.remote else jobs
+        running = [_submit(job[0][2] - job[0][1], self._fill, job) for job in jobs[len(here) :]]
         try:
             for span in spans:
                 if len(spans) <= FEW_SPANS or span.stop - span.start >= LARGE:
                     self._read_ahead(span)
-            for piece in here:
-                self._fill(*piece)
+            for job in here:
+                self._fill(job)
             for span, start, stop, origin, window in windows:
                 if window.exception() is None:
                     _deliver(span, start, stop, window.result()[start - origin : stop - origin])
                 else:  # the failure may be long past
-                    self._fill(span, start, stop)
+                    self._fill([(span, start, stop)])
             for future in running:
                 future.result()
         finally:  # nothing may write to the buffers after this call
@@ -114,12 +116,26 @@ class RemoteStorage(Storage):
                 if len(buffer) < LARGE:
                     cache.put((name, start, len(buffer)), bytes(buffer), len(buffer) + ENTRY)
 
-    def _fill(self, span: Span, start: int, stop: int) -> None:
-        _deliver(span, start, stop, self._range(span.name, start, stop))
+    def prefetch(self, ranges: Iterable[tuple[str, int, int]]) -> None:
+        room = self._cache_size * 3 // 8  # the cache keeps an entry for half its size at least
+        for name, start, stop in joined(ranges, self.gap):
+            stop = min(stop, start + room)
+            if stop - start >= SMALLEST_WINDOW and (reading := self._reading(name)):
+                self._start(name, reading.cover(start, stop, self._window, stop))
+                room -= stop - start
+
+    def _fill(self, job: Sequence[Piece]) -> None:
+        ranges = [(start, stop) for _, start, stop in job]
+        for piece, data in zip(job, self._ranges(job[0][0].name, ranges), strict=True):
+            _deliver(*piece, memoryview(data))
+
+    def _ranges(self, name: str, ranges: Sequence[tuple[int, int]]) -> Sequence[Any]:
+        """A buffer for each of up to `together` ranges. Past the end, any of them may be short."""
+        return [self._range(name, start, stop) for start, stop in ranges]
 
     def _range(self, name: str, start: int, stop: int) -> memoryview:
         reading = self._cache.get(checked(name))
-        if start >= (1 << 62 if reading is None or reading.size is None else reading.size):
+        if start >= ((reading and reading.size) or ENDLESS):
             return memoryview(b"")
         data, size = self._fetch(name, start, stop)
         if reading := self._cache.get(name):
@@ -138,19 +154,25 @@ class RemoteStorage(Storage):
                     reading.windows = tuple(w for w in reading.windows if w != (start, stop))
 
     def _read_ahead(self, span: Span) -> None:
-        if not (self.remote and span.name.startswith(CACHED)):
-            return
-        cache, name = self._cache, span.name
-        if (reading := cache.get(name)) is None:
-            cache.put(name, reading := Reading(), 8 * ENTRY)
-        stream = reading.follow(span.start, span.stop, self._scan)
-        if stream.scanning or span.stop - span.start >= LARGE:
-            self._scan = stream if stream.scanning else None
-        largest = min(PIECE, self._cache_size // 16)
-        if stream.scanning and largest >= SMALLEST_WINDOW:
-            for start, stop in reading.extend(stream, largest):
-                window = _submit(stop - start, self._range, name, start, stop)
-                cache.put((name, (start, stop)), window, stop - start)
+        if reading := self._reading(span.name):
+            stream = reading.follow(span.start, span.stop, self._scan)
+            if stream.scanning or span.stop - span.start >= LARGE:
+                self._scan = stream if stream.scanning else None
+            if stream.scanning:
+                self._start(span.name, reading.extend(stream, self._window))
+
+    def _reading(self, name: str) -> Reading | None:
+        """None for an object that is not read ahead."""
+        if not (self.remote and name.startswith(CACHED) and self._window >= SMALLEST_WINDOW):
+            return None
+        if (reading := self._cache.get(name)) is None:
+            self._cache.put(name, reading := Reading(), 8 * ENTRY)
+        return reading
+
+    def _start(self, name: str, windows: Iterable[tuple[int, int]]) -> None:
+        for start, stop in windows:
+            window = _submit(stop - start, self._range, name, start, stop)
+            self._cache.put((name, (start, stop)), window, stop - start + ENTRY)
 
 
 def _submit(size: int, function: Callable[..., T], *arguments: Any) -> Future[T]:
