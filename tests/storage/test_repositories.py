@@ -39,7 +39,7 @@ def same(got, expected):
 
 def test_an_empty_location_holds_no_repository(location):
     with pytest.raises(NoRepositoryError):
-        zagged.open(location[0], storage_options=location[1])
+        zagged.open(location[0], storage_options=location[1]).snapshot()
 
 
 def test_samples_come_back_after_a_reopen_a_pickle_and_a_fork(location):
@@ -156,7 +156,7 @@ def test_a_served_folder_is_read_and_refuses_commits(http, ranges):
     with pytest.raises(ReadOnlyError):
         zagged.open(f"{http.url}/repo").transaction("Change")
     with pytest.raises(NoRepositoryError):
-        zagged.open(f"{http.url}/elsewhere")
+        zagged.open(f"{http.url}/elsewhere").snapshot()
 
 
 @pytest.fixture(scope="module")
