@@ -1,0 +1,115 @@
+"""A plain Zarr array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from zagged.api import reprs
+from zagged.api.handle import Handle
+from zagged.engine import arrays
+from zagged.engine.arrays.edits import checked_addresses
+
+
+class Array(Handle):
+    """Whatever Zarr client wrote it, it reads and writes as a NumPy array does."""
+
+    _type = "array"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._reader.read(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        arrays.assign(self._workspace, self.path, key, value)
+
+    def __iter__(self) -> Iterator[Any]:
+        length, step = len(self), self.chunks[0]
+        return (row for start in range(0, length, step) for row in self[start : start + step])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("a stored array cannot be read without making a copy")
+        return np.asarray(self[...], dtype)
+
+    def __repr__(self) -> str:
+        return reprs.of_array(self._tree, self.path).text()
+
+    def _repr_html_(self) -> str:
+        return reprs.of_array(self._tree, self.path).html()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._layout.dtype
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        """The shape of a chunk. In a sharded array, that of the chunks inside the shards."""
+        return self._layout.chunks
+
+    @property
+    def shards(self) -> tuple[int, ...] | None:
+        return self._layout.shards
+
+    @property
+    def dims(self) -> tuple[str | None, ...]:
+        """The name of each dimension; None where it has none."""
+        return self._layout.dims
+
+    @property
+    def fill_value(self) -> Any:
+        return self._layout.fill_value
+
+    def read_chunks(self, addresses: Iterable[Sequence[int]]) -> list[np.ndarray | None]:
+        """The chunks at these places of the grid, cut to the array; None for one not stored."""
+        reader = self._reader
+        places = checked_addresses(reader.layout, addresses, self.path)
+        return [
+            None if chunk is None else chunk[(*map(slice, reader.layout.extent(place)), ...)]
+            for place, chunk in zip(places, reader.chunks(places), strict=True)
+        ]
+
+    def write_chunks(self, addresses: Iterable[Sequence[int]], chunks: Iterable[Any]) -> int:
+        """Store a chunk at each address, and return the bytes written.
+
+        The masked cells of a masked array keep the stored value, or else the fill value. At the
+        array's edge a chunk can have the full shape, or be cut to the array.
+        """
+        return arrays.write_chunks(self._workspace, self.path, addresses, chunks)
+
+    def resize(self, shape: int | Sequence[int]) -> None:
+        """New cells hold the fill value."""
+        arrays.resize(self._workspace, self.path, shape if np.iterable(shape) else (shape,))  # type: ignore[arg-type]
+
+    def to_dask(self, chunks: Any = None) -> Any:
+        """A dask array of the present values, whose tasks each read many chunks."""
+        from zagged.compute.reads import array_to_dask
+
+        return array_to_dask(self._tree.frozen(), self.path, chunks=chunks)
+
+    @property
+    def _layout(self) -> arrays.Layout:
+        return arrays.layout_of(self._node)
+
+    @property
+    def _reader(self) -> arrays.ArrayReader:
+        return arrays.ArrayReader(self._tree, self._node)

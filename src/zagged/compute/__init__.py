@@ -1,0 +1,1 @@
+"""Dask graphs: reads, writes, transforms and rechunking."""
