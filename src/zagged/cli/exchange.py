@@ -1,0 +1,180 @@
+"""`zagged import` and `zagged export`."""
+
+from __future__ import annotations
+
+import dataclasses
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from zagged.cli.common import (
+    allow_option,
+    json_option,
+    note,
+    options_of,
+    pairs,
+    report,
+    storage_option,
+    with_repository,
+)
+from zagged.support.text import some
+
+if TYPE_CHECKING:
+    from zagged.api.repository import Repository
+
+_ROWS = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?[1-9]\d*)?)?")
+
+
+def _kinds(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    return pairs(ctx, option, [pair for text in given for pair in text.split(",")])
+
+
+def _rows(ctx: click.Context, option: click.Parameter, given: str | None) -> Any:
+    if given is None:
+        return None
+    if found := _ROWS.fullmatch(given):
+        return slice(*(None if end is None else int(end) for end in found.groups()))
+    try:
+        return [int(position) for position in given.split(",")]
+    except ValueError:
+        raise click.BadParameter("write a slice such as 10:20, or positions such as 3,9") from None
+
+
+@click.command("import")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.argument("repo")
+@click.option("--path", default="", help="Where in the repository. The default is its top.")
+@click.option("--branch", default="main", show_default=True, help="The branch to commit to.")
+@click.option("--message", "-m", help="The commit's message.")
+@click.option(
+    "--format", metavar="NAME", help="netcdf, zarr, webdataset, parquet, csv, tiff, folder."
+)
+@click.option("--rows", metavar="DIM", help="netCDF: the dimension whose entries become rows.")
+@click.option("--ragged", metavar="DIM,...", help="netCDF: padded dimensions to trim in each row.")
+@click.option("--group-by", metavar="A,B", help="Make one ragged row of each group of records.")
+@click.option("--append", is_flag=True, help="Add rows to the dataset that is there.")
+@click.option("--append-dim", metavar="DIM", help="Dense netCDF: the dimension to grow along.")
+@click.option("--key", metavar="A,B", help="The variables that tell rows apart.")
+@click.option("--upsert", is_flag=True, help="Replace rows whose key exists, and add the others.")
+@click.option("--skip-errors", is_flag=True, help="Import what can be read, and list the rest.")
+@click.option("--link", is_flag=True, help="Refer to the files' bytes instead of copying them.")
+@click.option("--join", is_flag=True, help="Shards that share keys are columns of the same rows.")
+@click.option(
+    "--kinds",
+    metavar="EXT=KIND,...",
+    multiple=True,
+    callback=_kinds,
+    help="The kinds of samples, by extension.",
+)
+@click.option("--delimiter", metavar="CHAR", help="CSV: what separates cells.")
+@click.option("--decimal", metavar="CHAR", help="CSV: the decimal mark.")
+@click.option("--header-row", type=int, metavar="N", help="CSV: the line that names the columns.")
+@click.option("--date-format", metavar="FORMAT", help="CSV: how dates are spelled, as %d/%m/%Y.")
+@click.option("--encoding", metavar="NAME", help="CSV: the text encoding.")
+@click.option(
+    "--source-option",
+    "source_options",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=options_of,
+    help="An option of the sources' storage. Repeatable.",
+)
+@storage_option
+@allow_option
+@json_option
+def import_command(
+    sources: Sequence[str],
+    repo: str,
+    path: str,
+    branch: str,
+    message: str | None,
+    source_options: dict[str, Any],
+    storage_options: dict[str, Any],
+    allow: Sequence[str],
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Bring files into REPO in one commit, and create REPO if there is none.
+
+    A SOURCE is a path or URL, with wildcards or a {000..099} range: netCDF, a Zarr store, tar
+    shards, CSV, Parquet, a TIFF stack, or a folder of images or audio.
+    """
+    from zagged.exchange.ingest import checked, run
+    from zagged.exchange.new_repository import opened_or_made
+    from zagged.exchange.options import Options
+    from zagged.links.urls import shown
+
+    options = Options.of(given | {"storage_options": source_options}, command=True)
+    found, format = checked(sources, options)
+    names = [posixpath.basename(shown(url).rstrip("/")) for url in found]
+    linked = [*allow, *(found if options.link else ())]
+    with opened_or_made(repo, storage_options, linked) as repository:
+        with repository.transaction(message or f"Import {some(names, 3)}", branch) as tx:
+            start = tx._workspace.base.commit_id
+            done = run(found, format, tx, path, options)
+        commit = None if tx.commit_id in (start, None) else tx.commit_id
+    outcome = f"Committed {commit[:12]} on {branch}." if commit else "Nothing to commit."
+    data = dataclasses.asdict(done) | {"commit": commit}
+    report(as_json, data, [*str(done).split("\n"), outcome])
+
+
+@click.command("export")
+@with_repository
+@click.argument("target")
+@click.option("--ref", default="main", show_default=True, help="A branch, tag or commit.")
+@click.option("--path", help="The dataset to export. The default is everything.")
+@click.option("--rows", metavar="A:B|I,J", callback=_rows, help="Only these rows.")
+@click.option("--tensors", metavar="A,B", help="Only these tensors.")
+@click.option("--format", metavar="NAME", help="netcdf, zarr, webdataset or parquet.")
+@click.option("--overwrite", is_flag=True, help="Replace TARGET if it exists.")
+@click.option("--view", metavar="NAME", help="Zarr: padded (the default) or ragged.")
+@click.option("--shard-rows", type=int, metavar="N", help="WebDataset: rows in each shard.")
+@click.option("--shard-size", metavar="SIZE", help="WebDataset: bytes in each shard, as 1GB.")
+@click.option(
+    "--target-option",
+    "target_options",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=options_of,
+    help="An option of the target's storage. Repeatable.",
+)
+@json_option
+def export_command(
+    repo: Repository,
+    target: str,
+    ref: str,
+    path: str | None,
+    rows: Any,
+    tensors: str | None,
+    format: str | None,
+    overwrite: bool,
+    target_options: dict[str, Any],
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Write a version of REPO, or part of it, as standard files.
+
+    The name of TARGET chooses the format: .zarr, .nc, .parquet, or .tar (as shard-%06d.tar for
+    numbered shards).
+    """
+    from zagged.exchange.export import run
+    from zagged.exchange.job import Export
+    from zagged.exchange.options import names_in
+    from zagged.links.urls import normalise, shown
+
+    snapshot = repo.snapshot(ref)
+    options = {name: value for name, value in given.items() if value is not None}
+    job = Export(
+        snapshot, normalise(target), format or "", overwrite, target_options, options, True
+    )
+    if path is not None:
+        job.data = snapshot.dataset(path)
+    if rows is not None or tensors is not None:
+        job.data = job.dataset().select(rows, None if tensors is None else names_in(tensors))
+    written = [shown(url) for url in run(job)]
+    if not written:
+        note("There was nothing to write.")
+    report(as_json, {"written": written}, [f"Wrote {some(written)}."] if written else [])
