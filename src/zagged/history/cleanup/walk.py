@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ from zagged.support.ranges import run_starts
 
 PAGES_AT_ONCE = 256
 
+Advance = Callable[[int], None]
+
 
 class Place(NamedTuple):
     """The index that a page belongs to, in the first commit where the walk met it."""
@@ -34,8 +37,11 @@ class Place(NamedTuple):
 class Walk:
     """Subclasses say what to do with what is found. Memory is one digest per distinct page."""
 
-    def __init__(self, context: Context) -> None:
+    reads_inline_leaves = False  # those whose summary shows that they refer to nothing
+
+    def __init__(self, context: Context, advance: Advance = lambda count: None) -> None:
         self.context = context
+        self.advance = advance  # called with 0 while one commit takes long
         self.seen: set[Hashable] = set()
 
     def commit(self, commit_id: str) -> None:
@@ -81,6 +87,10 @@ class Walk:
             batch = slots[start : start + PAGES_AT_ONCE]
             summaries = np.array([parent.table[i] for parent, i in batch])
             self.on_pages(place, summaries)
+            self.advance(0)
+            if place.node and batch[0][0].level == 1 and not self.reads_inline_leaves:
+                wanted = ~all_inline(summaries)
+                batch, summaries = list(compress(batch, wanted)), summaries[wanted]
             found = self._load(place, batch)
             for page in found:
                 if isinstance(page, Inner):
@@ -113,8 +123,8 @@ class Walk:
 class Extents(Walk):
     """Finds the packs that are referred to, and how far into each."""
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, context: Context, advance: Advance = lambda count: None) -> None:
+        super().__init__(context, advance)
         self.ends: dict[int, int] = {}
 
     def on_pages(self, place: Place, summaries: np.ndarray) -> None:
@@ -131,7 +141,7 @@ class Extents(Walk):
                 self.ends[pack] = max(end, self.ends.get(pack, 0))
 
 
-def ancestry(
+def reachable(
     context: Context,
     tips: Iterable[str],
     known: set[str] | None = None,
@@ -139,7 +149,7 @@ def ancestry(
 ) -> Iterator[tuple[str, Commit]]:
     """The commits that `tips` reach without passing through `known`, to which they are added."""
     known = set() if known is None else known
-    waiting = sorted(tips)
+    waiting = sorted(tips, reverse=True)
     while waiting:
         commit_id = waiting.pop()
         if commit_id not in known:
@@ -186,6 +196,10 @@ def record_identity(entries: Entries, i: int) -> bytes:
     row = entries.table[i]
     where = row[PACK : CHECKSUM + 1].tobytes() if row[PACK] else entries.inline_bytes(i)
     return xxh3_128_digest(entries.keys[i].tobytes() + where)
+
+
+def all_inline(summaries: np.ndarray) -> np.ndarray:
+    return summaries[:, pages.BARE] == summaries[:, pages.COUNT]
 
 
 def joined(leaves: Sequence[Leaf]) -> Entries:

@@ -1,0 +1,221 @@
+"""Checking the bytes that entries refer to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import numpy as np
+from xxhash import xxh3_64
+
+from zagged.engine.context import Context
+from zagged.engine.decoder import Decoder
+from zagged.engine.payloads import linked
+from zagged.errors import CorruptionError, FormatError, LinkError, MissingObjectError
+from zagged.format.entries import (
+    BLOCK,
+    CHECKSUM,
+    COMPRESSED,
+    ENCODED,
+    ENCODING,
+    FORM,
+    LINK,
+    MASK,
+    OFFSET,
+    PACK,
+    PLAIN,
+    SEQUENCE,
+    SIZE,
+    SPAN,
+    TILED,
+    Entries,
+    checksum,
+)
+from zagged.format.nodes import Node
+from zagged.format.packs import PART, PARTS_ABOVE, DamageError, pack_name
+from zagged.support.ranges import cuts, member_of, run_starts
+from zagged.support.text import printable
+
+BATCH_BYTES = 32 << 20
+
+Fault = tuple[str, np.ndarray]  # a cause, and the keys of the entries that it affects
+Check = Callable[[Entries], object]
+
+
+class Checker:
+    """Reads each distinct sample once, however many pages name it."""
+
+    def __init__(self, context: Context, links: bool) -> None:
+        self.context = context
+        self.packs = context.packs
+        self.links = links
+        self.bytes = 0
+        self.sizes: dict[int, int] = {}  # of packs; -1 if missing
+        self.notes: dict[str, None] = {}
+        self._checked: dict[int, np.ndarray] = {}  # sorted fingerprints of entries, by pack
+
+    def size(self, pack: int) -> int:
+        if pack not in self.sizes:
+            try:
+                self.sizes[pack] = self.context.storage.size(pack_name(pack))
+            except (MissingObjectError, CorruptionError):
+                self.sizes[pack] = -1
+        return self.sizes[pack]
+
+    def faults(self, node: Node, name: str, entries: Entries) -> Iterator[Fault]:
+        """Of entries in the node's index `name`."""
+        decoder = self._decoder(node)
+        wrong = _misshapen(node, name, entries, decoder)
+        if wrong.any():
+            yield "a length disagrees with the index", entries.keys[wrong]
+        table = entries.table
+        if self.links:
+            yield from self._links(self._new(entries.take(table[:, FORM] == LINK)))
+        entries = self._new(entries.take(~wrong & (table[:, PACK] != 0)))
+        for pack, which in _by_pack(entries.table):
+            size, table = self.size(pack), entries.table[which]
+            lost = table[:, OFFSET] + table[:, SPAN] > size
+            if lost.any():
+                cause = str(MissingObjectError(pack_name(pack), truncated=size >= 0))
+                yield cause, entries.keys[which[lost]]
+            yield from self._stored(node, decoder, entries.take(which[~lost]))
+
+    def _stored(self, node: Node, decoder: Decoder | None, entries: Entries) -> Iterator[Fault]:
+        """Of entries that lie within one pack."""
+        table = entries.table
+        blocked = table[:, FORM] == BLOCK
+        large = ~blocked & (table[:, SIZE] > PARTS_ABOVE)
+        coded = blocked | (table[:, ENCODING] & COMPRESSED > 0)
+        self.bytes += int(table[~blocked, SPAN].sum())
+        self.bytes += sum(dict(table[blocked][:, [OFFSET, SPAN]].tolist()).values())
+
+        def decode(some: Entries) -> None:
+            if decoder is not None:
+                try:
+                    decoder.contents(some)
+                    return
+                except (FormatError, ImportError) as error:
+                    self._undecoded(node, error)
+            self._blocks(some.take(some.table[:, FORM] == BLOCK))
+            try:
+                self.packs.fetch(some.take(some.table[:, FORM] == PLAIN))
+            except DamageError as error:  # its positions count other entries
+                raise CorruptionError(str(error)) from None
+
+        damaged = set()
+        for i in np.flatnonzero(large).tolist():
+            for fault in _failing(self._large, entries.take(slice(i, i + 1))):
+                damaged.add(i)
+                yield fault
+        coded[list(damaged)] = False
+        for check, which in ((decode, coded), (self.packs.fetch, ~coded & ~large)):
+            for batch in _batches(entries.take(which)):
+                yield from _failing(check, batch)
+
+    def _large(self, entries: Entries) -> None:
+        """One sample, a piece at a time, against its own checksum and those of its parts."""
+        row, whole = entries.table[0].tolist(), xxh3_64()
+        for start in range(0, row[SIZE], BATCH_BYTES):
+            offsets = np.arange(start, min(start + BATCH_BYTES, row[SIZE]), PART)
+            buffer, _ = self.packs.read_checked(
+                np.full(len(offsets), row[PACK]),
+                row[OFFSET] + offsets,
+                np.minimum(PART, row[SIZE] - offsets),
+                self.packs.part_checksums(row)[offsets // PART],
+            )
+            whole.update(buffer.data)
+        if whole.intdigest() & MASK != row[CHECKSUM]:
+            raise DamageError("a sample fails its checksum", [0])
+
+    def _blocks(self, entries: Entries) -> None:
+        for pack, offset, span in np.unique(entries.table[:, PACK : SPAN + 1], axis=0).tolist():
+            data = self.context.storage.read(pack_name(pack), offset, span)
+            if checksum(data[8:]) != int.from_bytes(data[:8], "little"):
+                raise CorruptionError("a block fails its checksum")
+
+    def _links(self, entries: Entries) -> Iterator[Fault]:
+        for batch in _batches(entries):
+            for i, found in enumerate(linked(self.context, batch)):
+                if isinstance(found, LinkError):
+                    yield str(found), batch.keys[i : i + 1]
+
+    def _decoder(self, node: Node) -> Decoder | None:
+        if node.type != "tensor":
+            return None
+        try:
+            return Decoder(self.context, node.schema, node.indexes["tiles"])
+        except (FormatError, ImportError, ValueError) as error:
+            self._undecoded(node, error)
+            return None
+
+    def _undecoded(self, node: Node, error: Exception) -> None:
+        self.notes[printable(f"{node.path}: only its checksums were checked. {error}")] = None
+
+    def _new(self, entries: Entries) -> Entries:
+        """Those that were not seen before."""
+        table, fresh = entries.table, np.ones(len(entries), bool)
+        prints = np.zeros(len(table), np.uint64)
+        inline = table[:, PACK] == 0
+        for column in range(table.shape[1] - entries.arity):
+            values = table[:, column].copy()
+            if column == OFFSET:  # a link is told by its bytes, wherever they lie in its page
+                values[inline] = [checksum(entries.inline_bytes(i)) for i in np.flatnonzero(inline)]
+            prints = (prints ^ values.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+            prints ^= prints >> np.uint64(29)
+        for pack, which in _by_pack(table):
+            known = self._checked.get(pack, prints[:0])
+            fresh[which] = new = ~member_of(prints[which], known)[0]
+            if new.any():
+                added = np.sort(prints[which[new]])
+                self._checked[pack] = np.insert(known, known.searchsorted(added), added)
+        return entries.take(fresh)
+
+
+def _misshapen(node: Node, name: str, entries: Entries, decoder: Decoder | None) -> np.ndarray:
+    """Which entries have a form, size or span that does not fit the rest of the index."""
+    form, size, span = (entries.table[:, column] for column in (FORM, SIZE, SPAN))
+    encoding, stored = entries.table[:, ENCODING], entries.table[:, PACK] != 0
+    part_table = (size > PARTS_ABOVE) * (8 * -(-size // PART) + 8)
+    wrong = stored & (form == PLAIN) & (span != size + part_table)
+    if node.type != "tensor":
+        return wrong | (form != PLAIN) | (encoding != 0) | ((size != 8) & (name == "keys"))
+    wrong |= (form > SEQUENCE) | np.where(stored, form > BLOCK, form == BLOCK)
+    wrong |= (form == SEQUENCE) != bool(node.schema.sequence and name == "samples")
+    wrong |= (form == TILED) & ((size != 8 * entries.rank) | (name == "tiles"))
+    if decoder is not None:
+        raw = (form <= BLOCK) & (encoding & (COMPRESSED | ENCODED) == 0)
+        wrong |= raw & (size != entries.shapes.prod(axis=1) * decoder.stored.itemsize)
+    return wrong
+
+
+def _failing(check: Check, entries: Entries) -> Iterator[Fault]:
+    """The entries for which `check` raises. Where it does not say which, halve them."""
+    while len(entries):
+        try:
+            check(entries)
+            return
+        except CorruptionError as error:
+            bad = getattr(error, "positions", None) if len(entries) > 1 else [0]
+            if not bad:
+                yield from _failing(check, entries.take(slice(len(entries) // 2)))
+                entries = entries.take(slice(len(entries) // 2, None))
+                continue
+            name = pack_name(entries.table[0, PACK])
+            cause = str(error).partition(" at byte")[0]
+            yield cause if name in cause else f"{cause} in {name}", entries.keys[bad]
+            entries = entries.take(np.delete(np.arange(len(entries)), bad))
+
+
+def _by_pack(table: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    if len(table):
+        order = table[:, PACK].argsort(kind="stable")
+        packs = table[order, PACK]
+        first = run_starts(packs[1:] == packs[:-1])
+        yield from zip(packs[first].tolist(), np.split(order, first[1:]), strict=True)
+
+
+def _batches(entries: Entries) -> Iterator[Entries]:
+    """Bounded by about what they decode to."""
+    cells = entries.shapes.prod(axis=1, dtype=float).clip(max=BATCH_BYTES).astype(np.int64)
+    for a, b in pairwise(cuts(np.maximum(entries.table[:, SIZE], 4 * cells), BATCH_BYTES)):
+        yield entries.take(slice(a, b))
