@@ -4,7 +4,7 @@ import pytest
 
 import zagged
 
-pytest_plugins = ["tests.servers"]
+pytest_plugins = ["tests.cluster", "tests.servers"]
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

@@ -141,7 +141,9 @@ class Dataset(Handle):
             tile=tile,
             tile_above=tile_above,
             fill_value=fill_value,
-            state=None if names is None else {"names": list(names)},
+            state=None
+            if names is None
+            else {"names": names if isinstance(names, str) else list(names)},
         )
         declare.create_tensor(self._workspace, self.path, name, schema, attrs)
         return self[name]

@@ -21,6 +21,7 @@ class Handle:
         self._tree = tree
         self._session = session
         self.path = path
+        tree.refresh()
         tree.require(path, self._type)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -41,6 +42,7 @@ class Handle:
 
     @property
     def _node(self) -> Node:
+        self._tree.refresh()
         return self._tree.require(self.path, self._type)
 
     @property

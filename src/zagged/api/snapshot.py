@@ -39,13 +39,13 @@ class Snapshot:
         return self._tree.commit_id
 
     def dataset(self, path: str = "") -> Dataset:
-        return Dataset(self._current(), clean_path(path), self._session)
+        return Dataset(self._tree, clean_path(path), self._session)
 
     def array(self, path: str) -> Array:
         """A plain Zarr array, with NumPy indexing and chunks by address."""
         from zagged.api.array import Array
 
-        return Array(self._current(), clean_path(path), self._session)
+        return Array(self._tree, clean_path(path), self._session)
 
     def store(
         self,
@@ -69,6 +69,7 @@ class Snapshot:
         return ZaggedStore(self._session or self._tree, options)
 
     def _current(self) -> Tree:
+        self._tree.refresh()
         return self._tree
 
     def _table(self) -> Table:

@@ -128,9 +128,11 @@ class Tensor(Handle):
     @property
     def _reader(self) -> TensorReader:
         if self._revision != self._tree.revision:
-            self._tree.get(self.path)  # applies waiting appends, which counts as a revision
-            revision = self._tree.revision
-            self._cached = TensorReader(self._tree, self._node)
+            tree = self._tree
+            tree.refresh()
+            tree.get(self.path)  # applies waiting appends, which counts as a revision
+            revision = -1 if tree.look_for_news else tree.revision
+            self._cached = TensorReader(tree, tree.require(self.path, "tensor"))
             self._revision = revision
         return self._cached
 

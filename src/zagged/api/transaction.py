@@ -53,7 +53,6 @@ class Transaction(Snapshot):
         attrs: Mapping[str, Any] | None = None,
     ) -> Dataset:
         """`key` names the tensors whose values tell rows apart, for `upsert`."""
-        self._current()
         declare.create_dataset(self._workspace, clean_path(path), row_dim, key, attrs)
         return self.dataset(path)
 

@@ -23,9 +23,10 @@ def append(workspace: Workspace, path: str, row: Mapping[str, Any]) -> None:
     if type(row) is not dict and not isinstance(row, Mapping):
         raise TypeError(f"a row maps tensors' names to samples; {row!r:.40} does not")
     with workspace.lock:
+        workspace.check_open()
         buffer: Any = workspace.buffers.get(("rows", path))
         if buffer is None or buffer.size > BUFFER_BYTES:
-            workspace.check_open()
+            workspace.refresh()
             buffer = _Rows(workspace, path)
         if buffer.add(row):
             workspace.buffers["rows", path] = buffer

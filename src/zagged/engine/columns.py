@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from zagged.engine.kinds import File
-from zagged.engine.prepare import is_lazy
+from zagged.engine.kinds import Encoded, File
+from zagged.engine.prepare import Linked, is_lazy
 from zagged.engine.reader import TensorReader
 from zagged.engine.samples import Samples
 from zagged.format.entries import ENCODED, ENCODING, FORM, TILED
@@ -97,6 +97,8 @@ def cost(value: Any) -> int:
         return len(value)
     if isinstance(value, list | tuple):
         return len(value) * max(cost(value[0]), 8) if value else 0
+    if isinstance(value, Encoded | Linked):
+        return len(value.data if isinstance(value, Encoded) else value.link)
     if isinstance(value, File):
         try:
             return len(value.data) if value.data is not None else os.path.getsize(value.path)

@@ -97,9 +97,7 @@ def make_schema(
     schema = with_storage(schema, compression, block_size, tile, tile_above)
     schema = with_fill(get_kind(kind).declare(name, schema), fill_value)
     if schema.tile and schema.dims is not None and len(schema.tile) != len(schema.dims):
-        if len(schema.tile) + 1 != len(schema.dims) or not get_kind(kind).pads_with_zero:
-            raise ValueError(f"tile={schema.tile} does not fit {len(schema.dims)} dimensions")
-        schema = schema.replace(tile=(*schema.tile, 4))  # all channels of an image
+        raise ValueError(f"tile={schema.tile} does not fit {len(schema.dims)} dimensions")
     return schema
 
 

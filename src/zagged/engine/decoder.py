@@ -56,7 +56,7 @@ class Decoder:
         self.kind = get_kind(schema.kind)
         self.dtype = np.dtype(schema.numpy_dtype)
         self.stored = np.dtype(self.kind.stored_dtype(schema))
-        self._finishes = type(self.kind).finish is not Kind.finish
+        self.finishes = type(self.kind).finish is not Kind.finish
         self._strings = schema.dtype == STRING and not self.kind.opaque
         self.numeric = schema.dtype != STRING and not self.kind.opaque
 
@@ -73,7 +73,7 @@ class Decoder:
         if row[ENCODING]:
             return self.finished(self._value(data, row[ENCODING], row[AUX], shape))
         value = self._array(data, shape)
-        return self.finished(value) if self._finishes else value
+        return self.finished(value) if self.finishes else value
 
     def many(self, entries: Entries, present: np.ndarray | None = None) -> Samples:
         table, shapes = entries.table, entries.shapes
@@ -149,9 +149,14 @@ class Decoder:
         if len(keys) > 8:
             self.tile_index.lookup(keys)  # reads the pages together
         found = [self.tile_index.find(key) for key in keys]
-        stored = [self._entry(*entry, self.arity + 1) for entry in found if entry]
+        stored = [entry for entry in found if entry]
         try:
-            values = iter(self._values(Entries.concat(stored)) if stored else ())
+            if self.packs.storage.remote and len(stored) > 1:
+                entries = [self._entry(*entry, self.arity + 1) for entry in stored]
+                values = iter(self._values(Entries.concat(entries)))
+            else:
+                sizes = np.full(len(stored), math.prod(tile) * self.stored.itemsize)
+                values = iter(map_by_size(self._tile, stored, sizes))
         except DamageError as error:
             raise DamageError(f"{error}, in a tile", missing=error.missing) from None
         result = [next(values) if entry else None for entry in found]
@@ -183,7 +188,13 @@ class Decoder:
         return io.BytesIO(self.contents(self._entry(row, heap))[0])
 
     def finished(self, value: Any) -> Any:
-        return self.kind.finish(value, self.schema) if self._finishes else value
+        return self.kind.finish(value, self.schema) if self.finishes else value
+
+    def _tile(self, entry: tuple[Row, bytes]) -> np.ndarray:
+        row, heap = entry
+        data = self.packs.read_part(row, heap, 0, row[SIZE])
+        data = data if row[PACK] else bytearray(data)
+        return self._value(data, row[ENCODING], row[AUX], row[FIXED : -self.arity - 1])
 
     def _entry(self, row: Row, heap: bytes, arity: int = 0) -> Entries:
         return Entries(np.array([row]), arity or self.arity, heap)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -136,13 +136,16 @@ def resize(workspace: Workspace, path: str, length: int) -> None:
             workspace.put(dataset.with_indexes(rows=rows.index))
 
 
-def upsert(workspace: Workspace, path: str, source: Source) -> Upserted:
+def upsert(
+    workspace: Workspace, path: str, source: Source, passive: Collection[str] = ()
+) -> Upserted:
+    """The `passive` columns are written only in rows that are new or that another one updates."""
     counts = np.zeros(3, int)
     with workspace.atomic():
         if not workspace.require(path, "dataset").key:
             raise ValueError("upsert needs a dataset with a key: create_dataset(key=[...]).")
         for columns in batches_of(source):
-            counts += _upsert(workspace, path, columns)
+            counts += _upsert(workspace, path, columns, passive)
     return Upserted(*counts.tolist())
 
 
@@ -179,7 +182,9 @@ def _extend(workspace: Workspace, path: str, columns: Columns) -> None:
     add_rows(workspace, path, len(rows), tensors)
 
 
-def _upsert(workspace: Workspace, path: str, columns: Columns) -> tuple[int, int, int]:
+def _upsert(
+    workspace: Workspace, path: str, columns: Columns, passive: Collection[str]
+) -> tuple[int, int, int]:
     dataset = workspace.require(path, "dataset")
     hashes = _key_hashes(workspace, dataset, columns, _next_rows(dataset, columns))
     latest = np.sort(last_of_each(hashes))
@@ -189,11 +194,11 @@ def _upsert(workspace: Workspace, path: str, columns: Columns) -> tuple[int, int
         _extend(workspace, path, {name: taken(values, new) for name, values in columns.items()})
     updated = np.zeros(len(old), bool)
     rows = _Positions(Rows(dataset.indexes["rows"]), ids)
-    for name in [name for name in columns if name not in dataset.key and len(old)]:
+    names = [name for name in columns if name not in dataset.key and len(old)]
+    for name in sorted(names, key=lambda name: name in passive):
         tensor, values = join(path, name), taken(columns[name], old)
-        differs = np.flatnonzero(
-            _differing(workspace, *_prepared(workspace, tensor, values, rows), ids)
-        )
+        changed = _differing(workspace, *_prepared(workspace, tensor, values, rows), ids)
+        differs = np.flatnonzero(changed & updated if name in passive else changed)
         if len(differs):
             node, batch = _prepared(workspace, tensor, taken(values, differs), differs)
             with updating(workspace, tensor, ids[differs]):

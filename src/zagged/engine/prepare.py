@@ -291,7 +291,7 @@ def _item(kind: Kind, schema: Schema, value: Any) -> Any:
         return Linked(value.link.to_bytes(), size, digest, found.shape, found.dtype)
     if isinstance(value, File):
         return kind.inspect(value.read(), schema)
-    if isinstance(value, Streamed):
+    if isinstance(value, Streamed | Encoded | Linked):
         return value
     if not kind.opaque and (is_lazy(value) or isinstance(value, np.memmap)):
         if is_tiled(schema, value.shape, value.dtype.itemsize):

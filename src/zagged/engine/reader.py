@@ -16,19 +16,18 @@ from zagged.engine.decoder import Decoder
 from zagged.engine.indexing import RowKey, split_key
 from zagged.engine.rows import Rows, as_position
 from zagged.engine.samples import Samples
+from zagged.engine.scans import ReadAhead, copy_bare
 from zagged.engine.tree import Tree
 from zagged.errors import CorruptionError, LinkError
 from zagged.format import pages
 from zagged.format.entries import ENCODED, ENCODING, FIXED, FORM, SIZE, TILED, Entries
-from zagged.format.index import SCAN_ENTRIES, Index, Row, Summary
+from zagged.format.index import SCAN_ENTRIES, Row, Summary
 from zagged.format.nodes import Node
 from zagged.format.packs import PARTS_ABOVE, DamageError
 from zagged.support.ranges import boundaries, cuts, expand
 from zagged.support.text import some
 
 Positions = range | np.ndarray
-
-SCAN_BYTES = 2 << 20  # of pages at a time, so that they are still in the processor's cache
 
 
 class TensorReader:
@@ -45,6 +44,7 @@ class TensorReader:
         self.decoder = Decoder(tree.context, node.schema, node.indexes["tiles"])
         self.rank = len(node.schema.dims or ()) + bool(node.schema.sequence)
         self._sequence = bool(node.schema.sequence)
+        self._remote = tree.packs.storage.remote
 
     def get(self, key: Any) -> Any:
         """`tensor[key]`."""
@@ -71,6 +71,8 @@ class TensorReader:
         if len(positions) > 4 * SCAN_ENTRIES:
             steps = range(0, len(positions), 4 * SCAN_ENTRIES)
             return Samples._joined([self.many(positions[a : a + steps.step]) for a in steps])
+        if self._remote and isinstance(positions, range) and positions.step == 1:
+            self._read_ahead.reading(positions)
         present, entries = self.entries(positions)
         with self.naming(positions, present):
             samples = self.decode(entries, present)
@@ -103,7 +105,7 @@ class TensorReader:
         if counts.max(initial=0) > len(self.pieces):
             raise CorruptionError("a sequence has more items than the tensor")
         ids = np.repeat(entries.keys[:, 0], counts)
-        return self._existing(np.stack([ids, expand(0 * counts, counts)], axis=1))
+        return self.existing(np.stack([ids, expand(0 * counts, counts)], axis=1))
 
     def piece(self, position: int, item: int | None = None) -> tuple[Row, bytes] | None:
         """The entry of a sample, or of an item of a sequence."""
@@ -186,7 +188,7 @@ class TensorReader:
             return self.schema.tile
         *key, _ = index.top.first_keys[0].tolist()
         with self.naming([]):
-            entry = self._existing(np.array([key]))
+            entry = self.existing(np.array([key]))
             return tiles.stored_tile(entry.table[0].tolist(), entry.heap, entry.rank)
 
     @contextmanager
@@ -201,6 +203,10 @@ class TensorReader:
             if hit and present is not None:
                 positions = np.asarray(positions)[present][hit]
             raise self._named(error, positions) from None
+
+    @cached_property
+    def _read_ahead(self) -> ReadAhead:
+        return ReadAhead(self.samples, len(self.rows), lambda rows: self.entries(rows)[1])
 
     def _named(self, error: Exception, positions: Any) -> Exception:
         what = f"{self.node.path}[{some(positions)}]"
@@ -220,7 +226,8 @@ class TensorReader:
     def _template(self) -> tuple[int, ...]:
         return tuple(a if a == b else 0 for a, b in zip(*self.bounds, strict=True))
 
-    def _existing(self, keys: np.ndarray) -> Entries:
+    def existing(self, keys: np.ndarray) -> Entries:
+        """The entries of pieces that other entries refer to."""
         found, entries = self.pieces.lookup(keys)
         if not found.all():
             raise CorruptionError("the index lacks an entry that it refers to")
@@ -229,7 +236,7 @@ class TensorReader:
     def _item(self, row: Row, item: int) -> tuple[Row, bytes]:
         if not -row[FIXED] <= item < row[FIXED]:
             raise IndexError(f"item {item} is out of bounds for {row[FIXED]} items")
-        entry = self._existing(np.array([[row[-1], item % row[FIXED]]]))
+        entry = self.existing(np.array([[row[-1], item % row[FIXED]]]))
         return tuple(entry.table[0].tolist()), entry.heap
 
     def _items(self, row: Row, key: tuple[Any, ...]) -> Any:
@@ -244,7 +251,7 @@ class TensorReader:
         if picked.position is not None:
             return self.decoder.part(*self._item(row, picked.position), picked.rest)
         numbers = np.asarray(picked.positions, np.int64)
-        entries = self._existing(np.stack([np.full(len(numbers), row[-1]), numbers], axis=1))
+        entries = self.existing(np.stack([np.full(len(numbers), row[-1]), numbers], axis=1))
         return self._decode_parts(entries, None, picked)
 
     def _parts(self, picked: RowKey) -> Samples:
@@ -288,11 +295,19 @@ class TensorReader:
             return None
         flat = np.empty(len(positions) * size, np.uint8)
         at = (boundaries(lengths) * size).tolist()
+        in_place = decoder.dtype == decoder.stored
+
+        def finish(part: np.ndarray) -> None:
+            values = part.view(decoder.stored)
+            if in_place and (finished := decoder.finished(values)) is not values:
+                values[:] = finished
+
         with self.naming(positions):
             for first, (a, b) in zip(firsts.tolist(), pairwise(at), strict=True):
-                _copy_run(self.samples, first, size, flat.data[a:b])
+                copy_bare(self.samples, first, size, flat[a:b], finish)
         extents = np.broadcast_to(np.array(total.largest, np.int64), (len(positions), self.rank))
-        return Samples(decoder.finished(flat.view(decoder.stored)), extents)
+        values = flat.view(decoder.stored)
+        return Samples(values if in_place else decoder.finished(values), extents)
 
 
 def rows_of(tree: Tree, dataset: Node) -> Rows:
@@ -300,26 +315,3 @@ def rows_of(tree: Tree, dataset: Node) -> Rows:
         return Rows(dataset.indexes["rows"])
     except CorruptionError as error:
         raise tree.damaged(f"the rows of {dataset.path or '/'}", error) from None
-
-
-def _copy_run(index: Index, first: int, size: int, target: memoryview) -> None:
-    """Fill `target` with the inline samples of `size` bytes at consecutive keys from `first`."""
-    leaves = index.leaves_between(first, first + len(target) // size - 1)
-    table, done = leaves.table, 0
-    for a, b in pairwise(cuts(table[:, pages.BYTES], SCAN_BYTES)):
-        # Only the first leaf may begin before the run, and a held one has no bytes yet.
-        direct = table[a:b, pages.PACK] != 0
-        direct[0] &= a > 0
-        stored = iter(index.read_pages(table[a:b][direct]) if direct.any() else ())
-        counts = table[a:b, pages.COUNT].tolist()
-        for n, (is_direct, count) in enumerate(zip(direct.tolist(), counts, strict=True), a):
-            if is_direct:
-                heap = next(stored)[-count * size :]
-            else:
-                leaf = index.load([leaves.slots[n]])[0]
-                heap = leaf.heap[int(leaf.table[:, -1].searchsorted(first)) * size :]
-            heap = heap[: len(target) - done]
-            target[done : done + len(heap)] = heap
-            done += len(heap)
-    if done != len(target):
-        raise CorruptionError("the index lacks an entry that it refers to")

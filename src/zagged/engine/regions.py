@@ -31,7 +31,7 @@ class Region(NamedTuple):
         while value.ndim > len(shape) and value.shape[0] == 1:
             value = value[0, ...]
         flips = tuple(part for part in self.rest if isinstance(part, slice) or part is None)
-        flipped = np.broadcast_to(value, shape)[tuple(part or slice(None) for part in flips)]
+        flipped = np.broadcast_to(value, shape)[*(part or slice(None) for part in flips), ...]
         return np.reshape(flipped, self.block_shape)
 
 

@@ -167,13 +167,18 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
         shape = largest if shape is None else tuple(shape)
         if len(self._extents) and (len(shape) != len(largest) or np.greater(largest, shape).any()):
             raise ValueError(f"samples as large as {largest} cannot be padded to {shape}")
+        return self._padded(blank, shape)
+
+    def _padded(self, blank: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """`pad`, in the dtype of `blank`."""
+        largest = self._largest()
         result = np.full((len(self), *shape), blank)
         rows = np.flatnonzero(self.present)
         if not len(rows):
             return result
         if self._nested:
             for row, items in zip(rows.tolist(), self._values(), strict=True):
-                result[row, : len(items)] = items.pad(blank, shape[1:])
+                result[row, : len(items)] = items._padded(blank, shape[1:])
         elif not shape:
             result[rows] = self._raveled()
         elif self._joins_on_first_axis() and largest[1:] == shape[1:] and np.prod(shape) < 512:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class Tree:
     """Read-only. It is a node map, with edits on top if it came from a transaction."""
 
     revision = 0  # grows whenever the tree changes
+    look_for_news: Callable[[], None] | None = None  # set while other processes may change it
 
     def __init__(
         self, context: Context, nodes: Index, version: str, commit_id: str | None = None
@@ -60,6 +61,11 @@ class Tree:
                 self._writer.flush()
             self._record = record_of(nodes)
         return _restored, (self.context, self._record, self.version, self.commit_id)
+
+    def refresh(self) -> None:
+        """Take in what other processes have written."""
+        if self.look_for_news is not None:
+            self.look_for_news()
 
     def frozen(self) -> Tree:
         """A tree with the present contents that never changes."""
@@ -124,7 +130,9 @@ class Tree:
         """The nodes in entries of the node map."""
         nodes = [Node.decode(data, self.packs) for data in self.packs.payloads(entries)]
         for node, key in zip(nodes, entries.keys.tolist(), strict=True):
-            if list(node_key(node.path)) != key or node.path.count("/") > 2 * MAX_DEPTH:
+            parts = node.path.split("/") if node.path else []
+            sound = len(parts) <= 2 * MAX_DEPTH and not {"", ".", ".."} & set(parts)
+            if not sound or list(node_key(node.path)) != key:
                 raise CorruptionError(f"the record of {node.path!r} is in the wrong place")
         return nodes
 

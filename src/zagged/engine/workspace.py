@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 import threading
 from collections.abc import Callable, Iterator
@@ -40,6 +41,8 @@ class Workspace(Tree):
         # By the path of a dataset: rows whose shared ragged lengths may disagree.
         self.unchecked: dict[str, list[np.ndarray]] = {}
         self._journal: dict[str, Node | None] | None = None  # each path before the open block
+        self.touched: set[str] = set()  # every path that was put or removed
+        self.pid = os.getpid()
         self._settling = False
         self._unsaved = 0
         self._frozen: Tree | None = None
@@ -51,8 +54,14 @@ class Workspace(Tree):
     def __reduce__(self) -> tuple[Any, ...]:
         return self.frozen().__reduce__()
 
+    def refresh(self) -> None:
+        # News that came in during a block would be undone with it.
+        if self.look_for_news is not None and self._journal is None:
+            self.look_for_news()
+
     def frozen(self) -> Tree:
         with self.lock:
+            self.refresh()
             self.settle()
             if self._frozen is None or self._frozen.version != self.version:
                 tree = self._frozen = Tree(self.context, self.nodes, self.version)
@@ -79,12 +88,18 @@ class Workspace(Tree):
     def check_open(self) -> None:
         if self.closed:
             raise ReadOnlyError(f"The transaction {self.closed}. Start a new one to write.")
+        if os.getpid() != self.pid:
+            raise ReadOnlyError(
+                "A forked copy of a transaction cannot be written: the writes would be lost. "
+                "Pass tx.store() to the process as a pickled argument instead."
+            )
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
         """Undo the block's `put` and `remove` calls if it raises. Blocks may nest."""
         with self.lock:
             self.check_open()
+            self.refresh()
             self.settle()
             try:
                 with self._journaled():
@@ -165,6 +180,7 @@ class Workspace(Tree):
     def _show(self, path: str, node: Node | None) -> None:
         self._known[path] = node
         self._edited.add(path)
+        self.touched.add(path)
         self.revision += 1
         if path and (listed := self._listed.get(path.rpartition("/")[0])) is not None:
             listed[path] = None

@@ -96,18 +96,26 @@ def with_targets(
                 raise ValueError("the sample is absent. Assign a whole one, or allocate it, first")
             if decoder.kind.opaque:
                 raise TypeError(f"a sample of kind {node.schema.kind!r} is only replaced whole")
-            value = cast(target.value, decoder.dtype, node.schema.fill_value)
-            decoder.tile_index = node.indexes["tiles"]
+            node, value = _cells(node, decoder, target.value)
+            decoder.schema, decoder.tile_index = node.schema, node.indexes["tiles"]
             if found[0][FORM] == TILED and not waiting:
                 node = _with_region(writer, decoder, node, *found, target.key, value)
                 continue
             array = waiting.value if waiting else decoder.one(*found)
-            array[target.key] = value
+            array[target.key] = decoder.finished(value.copy()) if decoder.finishes else value
         except (*BAD_VALUE, IndexError) as error:
             raise labelled(error, target.label) from error
         pending[piece] = target._replace(value=array)
         size += array.nbytes + 500
     return _replaced(context, writer, node, pending)
+
+
+def _cells(node: Node, decoder: Decoder, value: Any) -> tuple[Node, np.ndarray]:
+    """The stored values for part of a piece, and the tensor with what its kind learnt of them."""
+    if decoder.finishes:
+        node = node.replace(schema=decoder.kind.learn([value], node.schema))
+        value = np.reshape(decoder.kind.prepare(value, node.schema), np.shape(value))
+    return node, cast(value, decoder.stored, node.schema.fill_value)
 
 
 def _replaced(

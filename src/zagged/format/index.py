@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -177,7 +178,7 @@ class Index:
         """All entries in key order, about `batch` at a time."""
         leaves = self.leaves(lambda table, _: np.ones(len(table), bool))
         at = cuts(leaves.table[:, pages.COUNT], batch)
-        for a, b in zip(at, at[1:], strict=False):
+        for a, b in pairwise(at):
             yield self.entries(leaves.slots[a:b])
 
     def all(self) -> Entries:
@@ -226,14 +227,18 @@ class Index:
 
     def read_pages(self, summaries: np.ndarray) -> list[memoryview]:
         """The checked bytes of stored pages."""
+        buffer, ends = self.read_joined(summaries)
+        view = buffer.data
+        return [view[a:b] for a, b in pairwise(ends.tolist())]
+
+    def read_joined(self, summaries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`read_pages` in one buffer, with the pages' boundaries."""
         if summaries[:, pages.SPAN].max() > pages.MAX_PAGE:
             raise CorruptionError("an index page is larger than any that zagged writes")
         try:
-            buffer, ends = self.packs.read_checked(*summaries[:, : pages.COUNT].T)
+            return self.packs.read_checked(*summaries[:, : pages.COUNT].T)
         except DamageError as error:
             raise DamageError(f"{error}, in the index", missing=error.missing) from None
-        view, at = buffer.data, ends.tolist()
-        return [view[a:b] for a, b in zip(at, at[1:], strict=False)]
 
     def decode(self, data: Any, level: int, summary: np.ndarray) -> Page:
         if level:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -125,6 +126,6 @@ def _inners(index: Index, children: Children, level: int, appended: bool) -> Chi
     at = [*starts.tolist(), len(held)]
     parents: list[Page | None] = [
         Inner(table[a:b], held[a:b], level, index.arity, index.rank)
-        for a, b in zip(at, at[1:], strict=False)
+        for a, b in itertools.pairwise(at)
     ]
     return pages.summarise_inner(table, starts, index.arity, index.rank), parents

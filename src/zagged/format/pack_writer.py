@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 import threading
 from collections.abc import Sequence
@@ -36,7 +35,6 @@ class PackWriter:
         self._buffer = bytearray()
         self._full: list[tuple[int, Future[None] | None]] = []
         self._lock = threading.RLock()
-        self._pid = os.getpid()
 
     def add(self, parts: Sequence[Any], sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Append C-contiguous buffers of these sizes. Returns the pack and offset of each."""
@@ -105,10 +103,6 @@ class PackWriter:
             self._id, self._buffer, self._full = 0, bytearray(), []
 
     def _open(self) -> int:
-        if os.getpid() != self._pid:
-            raise StorageError(
-                "A transaction cannot be used in a forked process. Pickle its store instead."
-            )
         if not self._id:
             self._id = secrets.randbits(63) or 1
             self.written.add(self._id)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -123,7 +124,7 @@ class Packs:
         """`fetch`, with a view for each entry."""
         buffer, ends = self.fetch(entries)
         view, at = buffer.data, ends.tolist()
-        return [view[a:b] for a, b in zip(at, at[1:], strict=False)]
+        return [view[a:b] for a, b in itertools.pairwise(at)]
 
     def read_part(self, row: Sequence[int], heap: bytes, start: int, stop: int) -> memoryview:
         """Checked bytes `start:stop` of a plain entry. Of a large one, little else is read."""

@@ -3,55 +3,73 @@
 from __future__ import annotations
 
 import os
+import secrets
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from zagged.engine.edits import check_updates
-from zagged.errors import CommitUnknownError
+from zagged.errors import CommitUnknownError, StorageError
 from zagged.history.commit import Draft
+from zagged.pending.guard import check_lengths
+from zagged.pending.inbox import Inbox
 
 
 class Session:
     def __init__(self, draft: Draft) -> None:
+        self.id = secrets.token_hex(12)
         self.draft = draft
         self.workspace = draft.workspace
+        self.inbox = Inbox(draft.workspace, self.id)
         self.commit_id: str | None = None
-        self._unknown = False
-        self._pid = os.getpid()
+        self._unknown = False  # whether the last attempt to commit may have succeeded
 
     def commit(self, branch: str | None, metadata: Mapping[str, Any] | None, check: bool) -> str:
         workspace = self.workspace
         with workspace.lock:
             if not self._unknown:
                 workspace.check_open()
-                workspace.settle()
-                check_updates(workspace)
             try:
+                if not self._unknown:
+                    self._prepare(check)
+                self._unknown, workspace.closed = True, "may have been committed"
                 self.commit_id = self.draft.commit(branch, metadata)
             except CommitUnknownError:
-                self._unknown, workspace.closed = True, "may have been committed"
                 raise
             except Exception:
                 self._unknown, workspace.closed = False, None
+                with suppress(StorageError):
+                    self.inbox.reopen()
                 raise
             self._unknown, workspace.closed = False, "was committed"
+            self.inbox.close()
             return self.commit_id
 
     def abort(self) -> None:
         workspace = self.workspace
         with workspace.lock:
-            if not workspace.closed:
+            if not workspace.closed and os.getpid() == workspace.pid:
                 workspace.closed = "was aborted"
                 workspace.buffers.clear()
                 workspace.writer.discard()
+                self.inbox.close()
 
     def __del__(self) -> None:
-        if not self.workspace.closed and self.workspace.revision and os.getpid() == self._pid:
-            self.abort()
+        workspace = self.workspace
+        if workspace.closed or os.getpid() != workspace.pid:
+            return
+        if workspace.touched or workspace.buffers or self.inbox.has_workers:
             warnings.warn(
                 f"The transaction {self.draft.message!r} was dropped with changes that were "
                 "neither committed nor aborted. They are not stored.",
                 RuntimeWarning,
                 stacklevel=1,
             )
+
+    def _prepare(self, check: bool) -> None:
+        self.inbox.seal()
+        self.workspace.settle()
+        check_updates(self.workspace)
+        if check:
+            check_lengths(self.workspace)

@@ -1,0 +1,1 @@
+"""The Zarr face: a store whose keys are computed from the nodes."""

@@ -1,0 +1,297 @@
+"""What each key of the Zarr store stands for, and reading it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from zagged.engine.arrays.safety import check_codecs
+from zagged.engine.chunks import Address, ChunkNames, chunk_names, damaged_chunks
+from zagged.engine.reader import rows_of
+from zagged.engine.tree import Tree
+from zagged.errors import CorruptionError
+from zagged.format import pages
+from zagged.format.entries import CHECKSUM, PACK, SIZE, checksum
+from zagged.format.index import Row
+from zagged.format.nodes import LOOSE, Node, join, load_json
+from zagged.store.options import ViewOptions
+from zagged.store.variable import Variable
+from zagged.store.view import Pins, View
+
+METADATA = "zarr.json"
+V2_METADATA = (".zarray", ".zmetadata")
+MAX_VIEWS = 64
+QUICK_BYTES = 256 << 10
+
+Span = tuple[int | None, int | None]  # a start and a stop, as in a slice
+
+
+class Place(NamedTuple):
+    """A key is a chunk of an array or a variable, metadata, or else loose.
+
+    `node` is the array, the node at the path of the metadata, or the dataset of a view.
+    """
+
+    node: Node | None
+    address: Address | None = None
+    variable: Variable | None = None
+    in_view: bool = False
+
+
+class Keys:
+    """The keys of a tree, for reading. Synchronous and thread-safe."""
+
+    def __init__(self, tree: Tree, options: ViewOptions, pins: Pins | None = None) -> None:
+        self.tree = tree
+        self.options = options
+        self.pins = pins
+        self._views: tuple[int, dict[tuple[str, int | None], View]] = (tree.revision, {})
+        self._names: dict[str, tuple[bytes, ChunkNames]] = {}
+
+    def get(self, key: str, span: Span = (None, None)) -> Any:
+        """The bytes of a key as a buffer, or None."""
+        place = self.locate(key)
+        if place.address is not None and place.variable is None:
+            assert place.node is not None
+            return self._chunk(place.node, place.address, span)
+        data = self._computed(key, place)
+        if data is None and not place.in_view and (loose := self.loose(key)) is not None:
+            data = self._chunk(loose, (), (None, None))
+            if data is not None and key.endswith(V2_METADATA):
+                _refuse_unsafe(bytes(data))
+        return None if data is None else memoryview(data)[slice(*span)]
+
+    def size(self, key: str) -> int | None:
+        place = self.locate(key)
+        if place.node is not None and place.address is not None and place.variable is None:
+            found = self.find(place.node, place.address)
+            return None if found is None else len(found) if type(found) is bytes else found[0][SIZE]
+        data = self.get(key)
+        return None if data is None else len(data)
+
+    def digest(self, key: str) -> int:
+        """Differs when the value does; -1 without one."""
+        place = self.locate(key)
+        if place.node is not None and place.address is not None and place.variable is None:
+            found = self.find(place.node, place.address)
+            if type(found) is tuple and found[0][PACK]:
+                return found[0][CHECKSUM]
+        return digest_of(self.get(key))
+
+    def is_small_chunk(self, key: str) -> bool:
+        """Whether a key is a chunk of a plain array whose chunks are small, judged cheaply."""
+        path = key.rpartition("/c/")[0]
+        node = self.node(path) if path or key.startswith("c/") else None
+        if node is None or node.type != "array":
+            return False
+        top = node.indexes["chunks"].top.table
+        return not len(top) or top[0, pages.BYTES] < QUICK_BYTES * top[0, pages.COUNT]
+
+    def list_dir(self, prefix: str) -> Iterator[str]:
+        """The names directly below a prefix."""
+        path = prefix.strip("/")
+        return iter(dict.fromkeys(name.partition("/")[0] for name in self._below(path, False)))
+
+    def list_prefix(self, prefix: str) -> Iterator[str]:
+        path = prefix.rpartition("/")[0]
+        start = prefix[len(path) + bool(path) :]
+        return (
+            join(path, name) for name in self._below(path, True, start) if name.startswith(start)
+        )
+
+    def locate(self, key: str) -> Place:
+        path, rest = "", key
+        while (node := self.node(path)) is not None:
+            if rest == METADATA:
+                return Place(node)
+            if node.type == "array" and (address := self.names(node).address(rest)) is not None:
+                return Place(node, address)
+            name, slash, rest = rest.partition("/")
+            if node.type == "dataset" and slash and (place := self._in_view(node, name, rest)):
+                return place
+            if not slash or not name:
+                break
+            path = join(path, name)
+        return Place(None)
+
+    def node(self, path: str) -> Node | None:
+        return self.tree.get(path)
+
+    def loose(self, key: str) -> Node | None:
+        return None if "" in key.split("/") else self.node(loose_path(key))
+
+    def names(self, node: Node) -> ChunkNames:
+        known = self._names.get(node.path)
+        if known is None or known[0] is not node.meta:
+            known = self._names[node.path] = node.meta, chunk_names(node)
+        return known[1]
+
+    def view(self, dataset: Node, row: int | None = None) -> View:
+        self.tree.get(dataset.path)  # applies waiting writes, which counts as a revision
+        revision, views = self._views
+        if revision != self.tree.revision or len(views) > MAX_VIEWS:
+            self._views = revision, views = self.tree.revision, {}
+        if (dataset.path, row) not in views:
+            views[dataset.path, row] = View(self.tree, dataset.path, self.options, row, self.pins)
+        return views[dataset.path, row]
+
+    def find(self, node: Node, address: Address) -> bytes | tuple[Row, bytes] | None:
+        """A chunk's entry, or its bytes if they wait in a buffer."""
+        try:
+            return node.indexes["chunks"].find(address if len(address) > 1 else sum(address))
+        except CorruptionError as error:
+            raise damaged_chunks(self.tree, node, [address], error) from None
+
+    def _chunk(self, node: Node, address: Address, span: Span) -> Any:
+        found = self.find(node, address)
+        if found is None or isinstance(found, bytes):
+            return found and found[slice(*span)]
+        start, stop, _ = slice(*span).indices(found[0][SIZE])
+        try:
+            return self.tree.packs.read_part(*found, start, stop)
+        except CorruptionError as error:
+            raise damaged_chunks(self.tree, node, [address], error) from None
+
+    def _computed(self, key: str, place: Place) -> Any:
+        node, variable = place.node, place.variable
+        if variable is not None:
+            if place.address is not None:
+                return variable.chunk(place.address)
+            return json.dumps(variable.document()).encode()
+        if node is None or node.type in ("folder", "tensor") or place.address is not None:
+            return None
+        if node.type == "array":
+            _refuse_unsafe(node.meta)
+            return node.meta
+        provenance = self._provenance()
+        if b"consolidated_metadata" in node.meta:
+            _refuse_unsafe(node.meta)
+        if node.type == "group" and not provenance:
+            return node.meta
+        document = load_json(node.meta) if node.type == "group" else _GROUP
+        return json.dumps(document | {"attributes": node.attrs | provenance}).encode()
+
+    def _provenance(self) -> dict[str, str]:
+        if not self.options.provenance or self.tree.commit_id is None:
+            return {}
+        commit = self.tree.context.commit(self.tree.commit_id)
+        time = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=min(commit.time, 1 << 57))
+        return {
+            "zagged_commit": self.tree.commit_id,
+            "zagged_parents": " ".join(commit.parents),
+            "zagged_time": time.isoformat(),
+            "zagged_message": commit.message,
+        }
+
+    def _in_view(self, dataset: Node, name: str, rest: str) -> Place | None:
+        """The place of `name/rest` in a dataset, unless that belongs to a plain node."""
+        child = self.node(join(dataset.path, name)) if name else None
+        if child is not None and child.type != "tensor":
+            return None
+        row = None
+        if self.options.view == "samples":
+            row = self._row_named(dataset, name)
+            if row is None:
+                return child and Place(None, in_view=True)
+            if rest == METADATA:
+                return Place(dataset, in_view=True)
+            name, _, rest = rest.partition("/")
+        view = self.view(dataset, row)
+        if name not in view.names:
+            return None if row is None else Place(None, in_view=True)
+        variable = view.variable(name)
+        address = ChunkNames(len(variable.shape), True, "/").address(rest)
+        if address is None and rest != METADATA:
+            return Place(None, in_view=True)
+        return Place(dataset, address, variable, in_view=True)
+
+    def _row_named(self, dataset: Node, name: str) -> int | None:
+        if not (name.isdecimal() and len(name) < 20 and str(int(name)) == name):
+            return None
+        rows = rows_of(self.tree, self.tree.require(dataset.path, "dataset"))
+        return int(name) if int(name) < len(rows) else None
+
+    def _below(self, path: str, deep: bool, start: str = "") -> Iterator[str]:
+        """The keys below a folder, relative to it. Unless `deep`, one of each sub-folder will do.
+
+        Sub-folders whose names do not begin with `start` may be left out.
+        """
+        place = self.locate(join(path, METADATA))
+        if place.node is not None and place.node.type not in ("folder", "tensor"):
+            yield METADATA
+        yield from self._chunks_below(path, deep)
+        names: list[str] = []
+        if place.in_view:
+            if place.node is not None and place.variable is None:
+                names = list(self.view(place.node, int(path.rpartition("/")[2])).names)
+        elif self.tree.get(path) is not None:
+            children = self.tree.children(path)
+            yield from (node.name[1:] for node in children if node.type == "loose")
+            names = [node.name for node in children if node.type not in ("loose", "tensor")]
+        for name in names:
+            yield from self._through(path, name, deep, start)
+        if place.node is not None and place.node.type == "dataset" and not place.in_view:
+            shown: Any = range(len(rows_of(self.tree, self.tree.require(path, "dataset"))))
+            if self.options.view != "samples":
+                shown = self.view(place.node).names
+            for name in map(str, shown):
+                if name not in names:
+                    found = self._through(path, name, deep, start)
+                    yield from found if deep else [f"{name}/{METADATA}"]
+
+    def _through(self, path: str, name: str, deep: bool, start: str) -> Iterator[str]:
+        for key in self._below(join(path, name), deep) if name.startswith(start) else ():
+            yield f"{name}/{key}"
+            if not deep:
+                return
+
+    def _chunks_below(self, path: str, deep: bool) -> Iterator[str]:
+        """The folder may be an array's, or lie among the keys of its chunks."""
+        owner = path
+        while True:
+            place = self.locate(join(owner, METADATA))
+            if place.variable is not None:
+                names = ChunkNames(len(place.variable.shape), True, "/")
+                yield from _relative(names, place.variable.addresses(), path[len(owner) :], deep)
+            elif place.node is not None and place.node.type == "array":
+                node = self.tree.require(owner, "array")
+                keys = (k for part in node.indexes["chunks"].scan() for k in part.keys.tolist())
+                yield from _relative(self.names(node), keys, path[len(owner) :], deep)
+            owner, _, name = owner.rpartition("/")
+            if name != "c" and not name.isdecimal():
+                return
+
+
+_GROUP = {"zarr_format": 3, "node_type": "group"}
+
+
+def loose_path(key: str) -> str:
+    folder, _, name = key.rpartition("/")
+    return join(folder, LOOSE + name)
+
+
+def digest_of(data: Any) -> int:
+    return -1 if data is None else checksum(data)
+
+
+def _relative(names: ChunkNames, addresses: Any, folder: str, deep: bool) -> Iterator[str]:
+    prefix = folder.strip("/") + "/" if folder else ""
+    for address in addresses:
+        name = names.name(address)
+        if name.startswith(prefix):
+            yield name[len(prefix) :]
+            if not (deep or prefix) and names.prefix and names.separator == "/":
+                return
+
+
+@lru_cache(64)
+def _refuse_unsafe(metadata: bytes) -> None:
+    """A client would run what the metadata names."""
+    try:
+        document = json.loads(metadata)
+    except (ValueError, RecursionError):
+        return
+    check_codecs(document)

@@ -1,0 +1,38 @@
+"""How a store shows datasets."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import NamedTuple
+
+VIEWS = ("padded", "ragged", "samples")
+
+
+class ViewOptions(NamedTuple):
+    view: str = "padded"
+    chunks: tuple[tuple[str, int], ...] = ()  # by dimension; -1 is all of it
+    mask: bool = True
+    ids: bool = False
+    provenance: bool = True
+
+    @classmethod
+    def of(
+        cls,
+        view: str = "padded",
+        *,
+        chunks: Mapping[str, int] | None = None,
+        mask: bool = True,
+        ids: bool = False,
+        provenance: bool = True,
+    ) -> ViewOptions:
+        """From users' arguments, checked."""
+        if view not in VIEWS:
+            raise ValueError(f"view must be 'padded', 'ragged' or 'samples', not {view!r}")
+        if not isinstance(chunks, Mapping | None):
+            raise TypeError("chunks maps dimensions to lengths, such as {'sample': 1000}")
+        lengths = tuple(sorted((dim, operator.index(n)) for dim, n in (chunks or {}).items()))
+        for dim, length in lengths:
+            if length < 1 and length != -1:
+                raise ValueError(f"the chunks of {dim!r} cannot have the length {length}")
+        return cls(view, lengths, bool(mask), bool(ids), bool(provenance))

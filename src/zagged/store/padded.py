@@ -1,0 +1,92 @@
+"""A tensor as `(row, *dims)`, with each ragged axis at its longest."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zagged.engine.reader import TensorReader
+from zagged.engine.tiles import Shape
+from zagged.engine.writer import Target
+from zagged.format.entries import FIXED
+from zagged.store.chunking import padded_chunks
+from zagged.store.pieces import Pieces, refuse_padding
+from zagged.store.serving import Served
+from zagged.store.variable import Box, Variable, box_shape
+from zagged.support.ranges import expand
+
+
+class TensorVariable(Variable):
+    """What the padded and the joined form of a tensor share."""
+
+    path: str
+
+    def __init__(
+        self, reader: TensorReader, dims: tuple[str, ...], shape: Shape, served: Served
+    ) -> None:
+        self.reader = reader
+        self.name, self.path = reader.node.name, reader.node.path
+        self.dims, self.shape, self.served = dims, shape, served
+        self.own_attrs = reader.node.attrs
+        self.attrs = reader.decoder.kind.view_attrs(reader.schema) | self.own_attrs
+
+    @property
+    def cell_bytes(self) -> int:
+        """Text counts with its length."""
+        pieces = self.reader.summaries[1]
+        text = pieces.bytes // max(pieces.cells, 1) if self.served.dtype.kind == "T" else 0
+        return self.served.dtype.itemsize + text
+
+    @property
+    def tile(self) -> Shape | None:
+        """Over the axes of a row."""
+        tile = self.reader.tile if len(self.reader.decoder.tile_index) else None
+        return tile and (1,) * bool(self.reader.schema.sequence) + tile
+
+
+class Padded(TensorVariable):
+    def __init__(
+        self, reader: TensorReader, dims: tuple[str, ...], shape: Shape, served: Served
+    ) -> None:
+        super().__init__(reader, dims, shape, served)
+        rows, pieces = reader.summaries
+        ragged = [low != high for low, high in zip(reader.bounds[0], shape[1:], strict=True)]
+        mean = pieces.cells / max(rows.entries, 1)
+        costly = reader.schema.kind != "array"
+        self.chunks = padded_chunks(shape, ragged, mean, self.cell_bytes, self.tile, costly)
+
+    def values(self, box: Box) -> np.ndarray | None:
+        places, pieces = self._pieces(box)
+        if not len(pieces.entries):
+            return None
+        stacked, shape = pieces.read(self.served), box_shape(box)
+        if len(stacked) == np.prod(shape[: len(places)]):
+            return stacked.reshape(shape)
+        result = np.full(shape, self.served.blank)
+        result[places] = stacked
+        return result
+
+    def holds_data(self, box: Box) -> bool:
+        return bool(len(self._pieces(box)[1].entries))
+
+    def edits(self, box: Box, new: np.ndarray, changed: np.ndarray) -> list[Target]:
+        places, pieces = self._pieces(box)
+        left = changed[places]
+        targets = list(pieces.edits(self.served, new[places], left)) if len(left) else []
+        changed[places] = left
+        refuse_padding(self.path, range(box[0].start, box[0].stop), changed)
+        return targets
+
+    def _pieces(self, box: Box) -> tuple[tuple[np.ndarray, ...], Pieces]:
+        """The pieces that reach into a box, and their places on its row (and item) axis."""
+        reader = self.reader
+        present, entries = reader.entries(range(len(reader.rows))[box[0]])
+        places: tuple[np.ndarray, ...] = (np.flatnonzero(present),)
+        if reader.schema.sequence and len(entries):
+            counts = np.clip(entries.table[:, FIXED], box[1].start, box[1].stop) - box[1].start
+            places = np.repeat(places[0], counts), expand(0 * counts, counts)
+            ids = np.repeat(entries.keys[:, 0], counts)
+            with reader.naming(np.unique(places[0]) + box[0].start):
+                entries = reader.existing(np.stack([ids, places[1] + box[1].start], axis=1))
+        positions = places[0] + box[0].start
+        reach, pieces = Pieces.within(reader, entries, positions, box[len(places) :])
+        return tuple(place[reach] for place in places), pieces

@@ -1,0 +1,133 @@
+"""The dtype and the padding with which a view serves a tensor, and their Zarr metadata."""
+
+from __future__ import annotations
+
+import base64
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zagged.engine.casting import LossyCastError, cast, missing_value
+from zagged.engine.kinds import get_kind
+from zagged.format.schema import Schema
+
+_COARSER_THAN_SECONDS = ("W", "D", "h", "m")
+
+
+class Served(NamedTuple):
+    blank: np.ndarray  # the padding, as a scalar of the served dtype
+    declared: bool = False  # whether `_FillValue` names it
+    reserved: bool = False  # whether it was chosen as a value that no sample holds
+
+    @classmethod
+    def plain(cls, dtype: Any) -> Served:
+        dtype = np.dtype(dtype)
+        fill = missing_value(dtype)
+        return cls(np.zeros((), dtype) if fill is None else np.array(fill, dtype))
+
+    @classmethod
+    def of(cls, schema: Schema, padded: bool, mask: bool) -> Served:
+        """`padded` says whether any cell of the view holds no value."""
+        kind, dtype, fill = get_kind(schema.kind), np.dtype(schema.numpy_dtype), schema.fill_value
+        if dtype.kind in "mM":
+            coarse = _COARSER_THAN_SECONDS + ("Y", "M") * (dtype.kind == "M")
+            # xarray has no unit above seconds.
+            return cls.plain(f"{dtype.kind}8[s]" if np.datetime_data(dtype)[0] in coarse else dtype)
+        if fill is not None and dtype.kind != "b":
+            return cls(np.array(fill, dtype), declared=mask and dtype.kind in "iufc")
+        if dtype.kind in "iubf" and (kind.pads_with_zero or kind.opaque):
+            return cls(np.zeros((), dtype))
+        if dtype.kind not in "iub" or not padded or not mask:
+            return cls.plain(dtype)
+        if dtype == np.uint64:
+            return cls(np.array(np.iinfo(dtype).max, dtype), True, True)
+        wider = np.dtype("i1" if dtype.kind == "b" else f"i{min(2 * dtype.itemsize, 8)}")
+        return cls(np.array(np.iinfo(wider).min if dtype.kind == "i" else -1, wider), True, True)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.blank.dtype
+
+    def check(self, values: np.ndarray, name: str) -> None:
+        """Refuse samples' values that masking would change."""
+        if not self.declared or values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
+            return
+        large = values[(values > 1 << 53) | (values < -(1 << 53))]
+        try:
+            cast(large[large != self.blank], np.dtype(np.float64))
+            if self.reserved and (large == self.blank).any():
+                raise LossyCastError(f"the value {self.blank} marks padding")
+        except LossyCastError as error:
+            raise LossyCastError(
+                f"{name} has 64-bit values that xarray would change when it masks the padding "
+                f"({str(error).partition(';')[0]}). Use store(mask=False)."
+            ) from None
+
+    def metadata(self) -> dict[str, Any]:
+        """The `data_type`, `fill_value` and `codecs` of a zarr.json."""
+        dtype, value = self.dtype, self.blank[()]
+        codec: dict[str, Any] = {"name": "bytes", "configuration": {"endian": "little"}}
+        name: Any = dtype.name
+        fill: Any
+        if dtype.kind == "T":
+            name, fill, codec = "string", value, {"name": "vlen-utf8", "configuration": {}}
+        elif dtype.kind == "S":
+            name = {
+                "name": "null_terminated_bytes",
+                "configuration": {"length_bytes": dtype.itemsize},
+            }
+            fill = base64.standard_b64encode(bytes(value)).decode()
+        elif dtype.kind in "mM":
+            unit, step = np.datetime_data(dtype)
+            name = {
+                "name": "numpy.datetime64" if dtype.kind == "M" else "numpy.timedelta64",
+                "configuration": {"unit": unit, "scale_factor": step},
+            }
+            fill = int(self.blank.view(np.int64))
+        elif dtype.kind == "c":
+            fill = [_json_float(value.real), _json_float(value.imag)]
+        else:
+            fill = _json_float(value) if dtype.kind == "f" else value.item()
+        return {"data_type": name, "fill_value": fill, "codecs": [codec]}
+
+    def attrs(self, own: dict[str, Any]) -> dict[str, Any]:
+        """A tensor's attributes with `_FillValue` as xarray reads it."""
+        fill = self.blank.item() if self.declared else own.get("_FillValue")
+        if self.dtype.kind == "f" and isinstance(fill, int | float):
+            fill = _base64_float(fill)
+        elif self.dtype.kind == "c" and isinstance(fill, complex):
+            fill = [_base64_float(fill.real), _base64_float(fill.imag)]
+        return own if fill is None else own | {"_FillValue": fill}
+
+    def encode(self, chunk: np.ndarray) -> Any:
+        if self.dtype.kind == "T":
+            return bytes(_text_codec().encode(chunk.astype(object)))
+        return np.ascontiguousarray(chunk).reshape(-1).view(np.uint8).data
+
+    def decode(self, data: Any, shape: tuple[int, ...]) -> np.ndarray:
+        if self.dtype.kind == "T":
+            return _text_codec().decode(data).astype(self.dtype).reshape(shape)
+        return np.frombuffer(data, self.dtype).reshape(shape)
+
+
+def differs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Where two arrays of one dtype hold different values. NaN equals NaN; 0.0 is not -0.0."""
+    unequal = a != b
+    if a.dtype.kind == "f":
+        unequal |= np.signbit(a) != np.signbit(b)
+    return unequal & ~(np.isnan(a) & np.isnan(b)) if a.dtype.kind in "fcmM" else unequal
+
+
+def _text_codec() -> Any:
+    from numcodecs import VLenUTF8
+
+    return VLenUTF8()
+
+
+def _json_float(value: Any) -> float | str:
+    return {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}.get(str(value), float(value))
+
+
+def _base64_float(value: float) -> str:
+    return base64.standard_b64encode(struct.pack("<d", value)).decode()

@@ -1,0 +1,165 @@
+"""A transaction's keys in another process: its state when it was pickled, under what is staged."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from zagged.engine.tree import Tree
+from zagged.errors import ConflictError, ReadOnlyError
+from zagged.format.entries import SIZE
+from zagged.format.pack_writer import PackWriter
+from zagged.pending.staging import Staging, Version, slot_of
+from zagged.store.access import Access, Reads, lost_update
+from zagged.store.keys import METADATA, Keys, Span, digest_of
+from zagged.store.options import ViewOptions
+from zagged.store.view import Pins
+from zagged.store.writes import check_key, dataset_attrs, node_document, view_change
+
+STAGED_INLINE = 256 << 10  # a larger value gets a pack of its own
+
+# The pickled stores of this process's own transactions, which unpickle as themselves.
+transactions: weakref.WeakValueDictionary[tuple[int, str, int], Access]
+transactions = weakref.WeakValueDictionary()
+
+
+class Worker(Access):
+    writable = True
+
+    def __init__(self, transaction: str, store: int, revision: int, keys: Keys) -> None:
+        super().__init__(keys)
+        self._where = transaction, store, revision
+        self._staging = Staging(keys.tree.context.storage, transaction)
+        self._reads = Reads()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return transaction_access, (*self._where, self.keys.tree, self.keys.options, self.keys.pins)
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        return self._where[0], self.keys.options
+
+    def token(self) -> tuple[Any, ...]:
+        return *self._where, sorted(self._staging.listed("keys"))
+
+    def is_quick(self, key: str) -> bool:
+        return False
+
+    def get(self, key: str, span: Span) -> Any:
+        number, version = self._staging.latest(self._slot(key))
+        data = self._value(key, version, span)
+        if span == (None, None):
+            self._reads.note(key, (number, digest_of(data)))
+        return data
+
+    def size(self, key: str) -> int | None:
+        data = self._value(key, self._staging.latest(self._slot(key))[1], (None, None))
+        return None if data is None else len(data)
+
+    def list_dir(self, prefix: str) -> Iterator[str]:
+        folder = prefix.strip("/") + "/" if prefix.strip("/") else ""
+        staged = self._staged(folder)
+        names = dict.fromkeys(self.keys.list_dir(prefix))
+        for name in {key[len(folder) :].partition("/")[0] for key in staged}:
+            below = self._merged(f"{folder}{name}/", staged)
+            names[name] = None
+            if not staged.get(folder + name) and next(below, None) is None:
+                del names[name]
+        return iter(names)
+
+    def list_prefix(self, prefix: str) -> Iterator[str]:
+        return self._merged(prefix, self._staged(prefix))
+
+    def set(self, key: str, value: Any, if_missing: bool = False) -> None:
+        self._check_open()
+        slot, read = self._slot(key), self._reads.take(key)
+        place = self.keys.locate(key)
+        if place.in_view:
+            view_change(key, place, value)
+        elif place.node is not None and place.node.type == "dataset" and key.endswith(METADATA):
+            dataset_attrs(place.node, node_document(value))
+        elif value is not None:
+            check_key(key)
+        version = Version(key, self._where[1], *self._stored(value))
+        while True:
+            number, base = read or (None, None)
+            if number is None or if_missing:
+                number, latest = self._staging.latest(slot)
+                if if_missing or place.in_view:
+                    base = digest_of(self._value(key, latest, (None, None)))
+                if if_missing and base != digest_of(None):
+                    return
+            if self._staging.create(
+                slot, number + 1, version.based_on(None if if_missing else base)
+            ):
+                break
+            if read and not if_missing:
+                # A task that runs twice may meet its own write.
+                number, latest = self._staging.latest(slot)
+                if digest_of(self._value(key, latest, (None, None))) != digest_of(value):
+                    raise lost_update(key)
+                number -= 1
+                break
+        self._staging.announce(slot, number + 1)
+        self._check_open()
+
+    def delete_dir(self, prefix: str) -> None:
+        folder = prefix.strip("/") + "/" if prefix.strip("/") else ""
+        if any(node.type in ("dataset", "tensor") for node in self.keys.tree.walk(folder[:-1])):
+            raise ValueError(
+                f"{folder or '/'} holds a dataset, which only its transaction deletes."
+            )
+        for key in list(self.list_prefix(folder)):
+            self.set(key, None)
+
+    def _slot(self, key: str) -> str:
+        return slot_of(key, self._where[1] if self.keys.locate(key).in_view else None)
+
+    def _check_open(self) -> None:
+        if not self._staging.marked("open"):
+            raise ReadOnlyError("The transaction has ended, and takes no more writes.")
+
+    def _stored(self, value: Any) -> tuple[bytes | None, tuple[int, ...] | None]:
+        if value is None or len(value) <= STAGED_INLINE:
+            return None if value is None else bytes(value), None
+        writer = PackWriter(self.keys.tree.packs)
+        entries = writer.store(np.zeros((1, 1), np.int64), np.zeros((1, 0), np.int64), [value])
+        writer.flush()
+        return None, tuple(entries.table[0].tolist())
+
+    def _value(self, key: str, version: Version | None, span: Span) -> Any:
+        if version is None and self._staging.marked("spent"):
+            raise ReadOnlyError("The transaction has ended. Read from a snapshot instead.")
+        if version is None or version.since is not None:
+            if version is not None and (version.since or 0) > self._where[2]:
+                raise ConflictError(f"{key} has changed since this task was given the store.")
+            return self.keys.get(key, span)
+        if version.entry is None:
+            return version.data and version.data[slice(*span)]
+        start, stop, _ = slice(*span).indices(version.entry[SIZE])
+        return self.keys.tree.packs.read_part(version.entry, b"", start, stop)
+
+    def _staged(self, prefix: str) -> dict[str, bool]:
+        """Whether each staged key with this prefix has a value."""
+        latest = dict(sorted(self._staging.listed("keys")))
+        versions = (self._staging.version(slot, number) for slot, number in latest.items())
+        return {
+            version.key: version.data is not None or version.entry is not None
+            for version in versions
+            if version is not None and version.since is None and version.key.startswith(prefix)
+        }
+
+    def _merged(self, prefix: str, staged: dict[str, bool]) -> Iterator[str]:
+        yield from (key for key, there in staged.items() if there and key.startswith(prefix))
+        yield from (key for key in self.keys.list_prefix(prefix) if key not in staged)
+
+
+def transaction_access(
+    transaction: str, store: int, revision: int, tree: Tree, options: ViewOptions, pins: Pins
+) -> Access:
+    live = transactions.get((os.getpid(), transaction, store))
+    return live or Worker(transaction, store, revision, Keys(tree, options, pins))

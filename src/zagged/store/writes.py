@@ -1,0 +1,247 @@
+"""Writing the keys of a transaction."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+
+from zagged.engine import declare
+from zagged.engine.chunks import Address, ChunkNames, empty_chunks, put_chunks, stored_chunks
+from zagged.engine.edits import updating, writable_tensor
+from zagged.engine.workspace import Workspace
+from zagged.engine.writer import Target, with_targets
+from zagged.format.entries import Entries
+from zagged.format.index import Row
+from zagged.format.index_edit import edited
+from zagged.format.nodes import MAX_DEPTH, MAX_META, Node, join, new_node_id
+from zagged.store.keys import METADATA, Keys, Place, loose_path
+from zagged.store.options import ViewOptions
+from zagged.store.variable import Variable
+
+BUFFER_BYTES = 4 << 20
+BUFFER_BELOW = 1 << 20  # a larger chunk is worth a write of its own
+
+
+class _Chunks:
+    """Small writes (bytes) and deletes (None) of one array, to be applied together."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.waiting: dict[Address, bytes | None] = {}
+        self.size = 0
+
+    def apply(self, workspace: Workspace) -> None:
+        arity = workspace.require(self.path, "array").indexes["chunks"].arity
+        puts = {address: data for address, data in self.waiting.items() if data is not None}
+        entries = stored_chunks(workspace.writer, arity, list(puts), list(puts.values()))
+        put_chunks(workspace, self.path, entries, [a for a in self.waiting if a not in puts])
+
+
+class WritableKeys(Keys):
+    """A value is a buffer of bytes, or the entry of bytes that are in a pack already."""
+
+    tree: Workspace
+
+    def __init__(self, workspace: Workspace, options: ViewOptions) -> None:
+        super().__init__(workspace, options, pins={})
+
+    def node(self, path: str) -> Node | None:
+        return self.tree.peek(path)
+
+    def find(self, node: Node, address: Address) -> bytes | tuple[Row, bytes] | None:
+        buffer: Any = self.tree.buffers.get(("chunks", node.path))
+        if buffer is not None and address in buffer.waiting:
+            return buffer.waiting[address]
+        return super().find(self.node(node.path) or node, address)
+
+    def set(self, key: str, value: Any) -> None:
+        """None deletes."""
+        workspace = self.tree
+        with workspace.lock:
+            workspace.check_open()
+            place = self.locate(key)
+            is_chunk = place.address is not None and not place.in_view
+            if is_chunk and not isinstance(value, Entries) and len(value or b"") < BUFFER_BELOW:
+                return self._buffer(place, value)
+            with workspace.atomic():
+                place = self.locate(key)
+                if is_chunk:
+                    assert place.node is not None
+                    self._put_chunk(place.node, place.address or (), value)
+                elif place.in_view:
+                    self._set_in_view(key, place, self._bytes(value))
+                else:
+                    self._set_plain(key, place, value)
+
+    def delete_dir(self, prefix: str) -> None:
+        path = prefix.strip("/")
+        with self.tree.atomic():
+            node, place = self.tree.get(path), self.locate(join(path, METADATA))
+            if node is not None and node.type == "tensor":
+                return declare.delete_tensor(self.tree, path)
+            if place.in_view and place.node is not None:
+                raise ValueError(f"{path} is computed from the samples, and cannot be deleted.")
+            self.tree.remove_tree(path)
+            for key in list(self.list_prefix(path + "/")) if path else ():  # among chunks' keys
+                self.set(key, None)
+
+    def _buffer(self, place: Place, value: Any) -> None:
+        assert place.node is not None
+        workspace, path = self.tree, place.node.path
+        buffer: Any = workspace.buffers.get(("chunks", path))
+        if buffer is not None and buffer.size > BUFFER_BYTES:
+            workspace.settle()
+        buffer = workspace.buffers.get(("chunks", path)) or _Chunks(path)
+        buffer.waiting[place.address] = None if value is None else bytes(value)
+        buffer.size += len(value or b"") + 200
+        workspace.buffers["chunks", path] = buffer
+        workspace.revision += 1
+
+    def _bytes(self, value: Any) -> Any:
+        return self.tree.packs.payloads(value)[0] if isinstance(value, Entries) else value
+
+    def _put_chunk(self, node: Node, address: Address, value: Any) -> None:
+        key = np.array([address or (0,)], np.int64)
+        if not isinstance(value, Entries):
+            value = stored_chunks(self.tree.writer, key.shape[1], key, [value])
+        self.tree.put(node.with_indexes(chunks=edited(node.indexes["chunks"], value.rekeyed(key))))
+
+    def _set_in_view(self, key: str, place: Place, data: Any) -> None:
+        change = view_change(key, place, data)
+        if place.variable is None or place.variable.path is None or not change:
+            return
+        workspace, path = self.tree, place.variable.path
+        if isinstance(change, dict):
+            return workspace.put(workspace.require(path, "tensor").with_attrs(change["attributes"]))
+        node = writable_tensor(workspace, path)
+        with updating(workspace, path, np.unique([target.piece[0] for target in change])):
+            workspace.put(with_targets(workspace.context, workspace.writer, node, change))
+
+    def _set_plain(self, key: str, place: Place, value: Any) -> None:
+        if value is not None:
+            check_key(key)
+        folder, _, name = key.rpartition("/")
+        document = None
+        if name == METADATA:
+            value = self._bytes(value)
+            document = node_document(value)
+            self._set_node(folder, place.node, value, document)
+        if document is None and value is not None:
+            self._put_loose(key, value)
+        elif self.loose(key) is not None:
+            self.tree.remove(loose_path(key))
+
+    def _put_loose(self, key: str, value: Any) -> None:
+        indexes = {"chunks": empty_chunks(self.tree, 0)}
+        node = self.loose(key) or Node(new_node_id(), loose_path(key), "loose", indexes=indexes)
+        self._put_chunk(node, (), value)
+
+    def _set_node(self, path: str, old: Node | None, data: Any, document: Any) -> None:
+        """Without a document the node goes. Keys below it stay, as in any other store."""
+        workspace = self.tree
+        names = ChunkNames.of(document) if document and document["node_type"] == "array" else None
+        if old is not None and old.type == "dataset":
+            return workspace.put(old.with_attrs(dataset_attrs(old, document)))
+        if old is not None and old.type == "array" and self.names(old) != names:
+            self._spill(old)
+            old = None
+        if document is None:
+            if old is not None:
+                workspace.remove(path)
+            return
+        if old is not None and old.type == document["node_type"]:
+            node = old.replace(meta=bytes(data))
+        elif names is None:
+            node = Node(new_node_id(), path, "group", bytes(data))
+        else:
+            indexes = {"chunks": empty_chunks(workspace, names.rank)}
+            node = Node(new_node_id(), path, "array", bytes(data), indexes)
+        workspace.put(node)
+        if names is not None:
+            if old is None or old.type != "array":
+                self._adopt(path, names)
+            parent = workspace.get(node.parent) if path else None
+            if parent is not None and parent.type == "dataset":
+                declare.check_axes(workspace, parent.path, node)
+
+    def _spill(self, array: Node) -> None:
+        """Turn an array's chunks into loose keys."""
+        names = self.names(array)
+        self.tree.put(Node(new_node_id(), array.path, "folder"))
+        for entries in array.indexes["chunks"].scan():
+            for i, address in enumerate(entries.keys.tolist()):
+                self._put_loose(
+                    join(array.path, names.name(address)), entries.take(slice(i, i + 1))
+                )
+        self.tree.remove(array.path)
+
+    def _adopt(self, path: str, names: ChunkNames) -> None:
+        """Turn loose keys that were written before the array's metadata into its chunks."""
+        for node in [node for node in self.tree.walk(path) if node.type == "loose"]:
+            key = join(node.parent, node.name[1:])
+            if (address := names.address(key[len(path) + bool(path) :])) is not None:
+                self._put_chunk(
+                    self.tree.require(path, "array"), address, node.indexes["chunks"].all()
+                )
+                self.tree.remove(node.path)
+
+
+def check_key(key: str) -> None:
+    parts = key.split("/")
+    if len(parts) > 2 * MAX_DEPTH or "\0" in key or any(part in ("", ".", "..") for part in parts):
+        raise ValueError(
+            f"{key!r:.200} cannot be a key: it has an empty part, '.', '..', a NUL, "
+            f"or more than {2 * MAX_DEPTH} parts."
+        )
+
+
+def node_document(data: Any) -> dict[str, Any] | None:
+    """The content of a zarr.json, if it is a group's or an array's."""
+    try:
+        document = json.loads(bytes(data)) if data is not None and len(data) <= MAX_META else None
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(document, dict):
+        return None
+    kind = document.get("node_type")
+    return document if kind == "group" or (kind == "array" and ChunkNames.of(document)) else None
+
+
+def dataset_attrs(dataset: Node, document: dict[str, Any] | None) -> dict[str, Any]:
+    if document is None or document["node_type"] != "group":
+        raise ValueError(f"{dataset.path or '/'} is a dataset. To replace it, delete all of it.")
+    return document.get("attributes") or {}
+
+
+def view_change(key: str, place: Place, data: Any) -> list[Target] | dict[str, Any]:
+    """What a write into a view asks for: edits of samples, or `{"attributes": ...}`."""
+    variable = place.variable
+    if variable is not None and place.address is not None:
+        return variable.chunk_edits(place.address, data)
+    document = node_document(data)
+    if variable is not None and document is not None:
+        return _attrs_change(variable, document)
+    if place.node is None and data is None:
+        return []
+    if place.node is not None and document and document.get("attributes", {}) == place.node.attrs:
+        return []
+    raise ValueError(f"{key} is computed from a dataset, and cannot be changed through its store.")
+
+
+def _attrs_change(variable: Variable, document: dict[str, Any]) -> Any:
+    served = variable.document()
+    for name in ("node_type", "shape", "data_type", "chunk_grid", "dimension_names"):
+        if document.get(name) != served[name]:
+            raise ValueError(
+                f"{variable.name} is a view of a dataset, whose {name} cannot be changed through "
+                "the store. Use the dataset's methods, or zagged.write."
+            )
+    attrs, old = document.get("attributes") or {}, served["attributes"]
+    changed = {n: v for n, v in attrs.items() if json.dumps(v) != json.dumps(old.get(n, [v]))}
+    own = variable.own_attrs
+    new = {name: value for name, value in own.items() if name in attrs} | changed
+    if variable.path is None and changed:
+        raise ValueError(f"{variable.name} is computed from the samples, and cannot be changed.")
+    return {"attributes": new} if changed or len(new) < len(own) else []
