@@ -170,7 +170,7 @@ def test_labels_take_names_and_numbers_one_or_several(repo, tx, ds):
     ds.extend({"one": ["owl", 1, None], "several": ["red", ["sea green", "red"], []]})
     ds.extend({"one": np.array([2, 0]), "several": np.array([1, -1])})
     ds.extend({"one": np.array(["dog", "eel"])})
-    one[2], several[1, 1] = "fox", 1
+    one[2], several[1, 1] = "fox", "sea green"
     assert one.class_names == ["cat", "dog", "owl", "eel", "fox"]
     assert_array_equal(np.asarray(one), np.array([2, 1, 4, 2, 0, 1, 3], "u1"), strict=True)
     assert [row.tolist() for row in several[:5]] == [[0], [1, 1], [], [1], [-1]]
@@ -202,6 +202,17 @@ def test_names_from_two_branches_keep_their_meaning(repo, tx, ds):
     merged = repo.snapshot("main").dataset()
     assert names_of(merged["x"]) == ["cat", "dog", "dog", "eel", "owl", "owl", "eel"]
     assert [merged["mask"][i].tolist() for i in (1, 4)] == [[0] * 9, [1] * 9]
+
+
+def test_tensors_that_two_branches_seeded_differently_merge_by_name(repo, tx, ds):
+    tx.commit()
+    repo.create_branch("side")
+    for branch, names in [("main", ["cat", "dog"]), ("side", ["dog", "owl"])]:
+        with repo.transaction("Add", branch=branch) as other:
+            other.dataset().create_tensor("x", kind="label", attrs={"class_names": names})
+            other.dataset().extend({"x": [0, 1]})
+    repo.merge("side")
+    assert names_of(repo.snapshot("main").dataset()["x"]) == ["cat", "dog", "dog", "owl"]
 
 
 def test_names_from_parallel_workers_keep_their_meaning(repo, tx, ds):

@@ -17,12 +17,11 @@ from zagged.engine.kinds.base import Encoded, Kind
 from zagged.engine.kinds.lazy import Converted
 from zagged.errors import CorruptionError
 from zagged.format.schema import Dims, Schema
-from zagged.support.threads import parallel_map
 
 LOWEST = -(1 << 32)  # hashes lie below this, which leaves room for numbers such as -1
 _STORED = np.dtype("<i8")
 _TABLE_BITS = 20
-_BAND = 1 << 16  # values mapped at a time, so that temporaries stay in the CPU's cache
+_BAND = 1 << 17  # values mapped at a time, so that temporaries stay in the CPU's cache
 _NONE: list[str] = []
 
 
@@ -208,7 +207,8 @@ class Label(Kind):
         if names.names and values.size:
             values = np.require(values, _STORED, ["C", "W"])
             flat = values.reshape(-1)
-            parallel_map(names.resolve, [flat[i : i + _BAND] for i in range(0, len(flat), _BAND)])
+            for start in range(0, len(flat), _BAND):
+                names.resolve(flat[start : start + _BAND])
             if len(names.names) > _bounds(schema.dtype)[1] + 1:  # two lists were joined
                 _check_range(0, flat.max(), schema)
         return values.astype(schema.dtype or _STORED, copy=False)
