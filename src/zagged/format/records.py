@@ -55,6 +55,8 @@ class Root(msgspec.Struct, frozen=True):
     purge: Natural = 0  # the note that describes an unfinished purge, or 0
     locked: bool = False  # that purge holds writers off
     mirror: Mirror | None = None
+    # By branch: the ticket of a writer that kept losing, and the milliseconds others wait for it.
+    turns: dict[str, tuple[Natural, Natural]] = {}
 
     def replace(self, **changes: Any) -> Root:
         return msgspec.structs.replace(self, **changes)

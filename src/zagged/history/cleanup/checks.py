@@ -155,11 +155,11 @@ class Checker:
         """Those that were not seen before."""
         table, fresh = entries.table, np.ones(len(entries), bool)
         prints = np.zeros(len(table), np.uint64)
-        inline = table[:, PACK] == 0
+        inline = np.flatnonzero(table[:, PACK] == 0).tolist()
         for column in range(table.shape[1] - entries.arity):
             values = table[:, column].copy()
             if column == OFFSET:  # a link is told by its bytes, wherever they lie in its page
-                values[inline] = [checksum(entries.inline_bytes(i)) for i in np.flatnonzero(inline)]
+                values[inline] = [checksum(entries.inline_bytes(i)) for i in inline]
             prints = (prints ^ values.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
             prints ^= prints >> np.uint64(29)
         for pack, which in _by_pack(table):

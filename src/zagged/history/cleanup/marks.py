@@ -28,7 +28,7 @@ class Marks:
         """Mark the history of `root`. Damage raises, as what lies below it cannot be known."""
         new = reachable(self.context, root.tips, self.commits)
         live = [found for found, commit in new if not root.has_expired(found, commit)]
-        _visit(self.contents, [*root.tips, *live])
+        _visit(self.contents, [*root.tips, *self.commits.intersection(root.spared), *live])
 
     def names(self, root: Root) -> set[str]:
         notes = [note_name(root.purge)] if root.purge else []

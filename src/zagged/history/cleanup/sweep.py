@@ -49,7 +49,7 @@ def unfinished(storage: Storage, root: Root) -> set[str]:
         names = announced(storage, root)
     except CorruptionError:  # none of it is referred to, so marking finds it again
         names = frozenset()
-    return {note_name(root.sweep), *filter(_is_own, names)}
+    return {note_name(root.sweep), *filter(is_own, names)}
 
 
 class Announcement:
@@ -76,12 +76,11 @@ class Announcement:
 
 def finish(context: Context, root_file: RootFile, note: int, names: Collection[str]) -> None:
     """Delete what the announced `note` lists, and then withdraw it."""
-    records = sorted(name for name in names if name.startswith(COMMITS))
-    rest = sorted(name for name in names if not name.startswith(COMMITS))
+    # No record outlives what it refers to, and no staging area looks open while it loses writes.
+    first = {name for name in names if name.startswith(COMMITS) or name.endswith("/open")}
     try:
         with progress("Deleting", len(names)) as advance:
-            # Records go first, so that none outlives what it refers to.
-            for group in (records, rest):
+            for group in (sorted(first), sorted(set(names) - first)):
                 for start in range(0, len(group), DELETES_AT_ONCE):
                     batch = group[start : start + DELETES_AT_ONCE]
                     context.storage.delete(batch)
@@ -94,6 +93,6 @@ def finish(context: Context, root_file: RootFile, note: int, names: Collection[s
     context.storage.delete([note_name(note)])
 
 
-def _is_own(name: str) -> bool:
+def is_own(name: str) -> bool:
     folder, _, rest = name.partition("/")
     return f"{folder}/" in _OWN and bool(_OWN[f"{folder}/"].fullmatch(rest))

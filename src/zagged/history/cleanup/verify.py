@@ -121,18 +121,18 @@ class _Verification(Walk):
             cause = f"the list of nodes: {cause}"
         elif summary is not None and node.type != "dataset":
             ends = summary[-2 * arity :].reshape(2, arity)
-            noun, (first, last) = "chunks", map(tuple, ends.tolist())
+            noun, edges = "chunks", [str(tuple(key)) for key in ends.tolist()]
             if node.type == "tensor":
                 rows = _positions(place, ends[:, 0])
-                noun, (first, last) = ("rows", rows) if rows else ("ids", ends[:, 0].tolist())
-            cause = f"{noun} {first} to {last}: {cause}"
+                noun, edges = "rows" if rows else "ids", list(map(str, rows or ends[:, 0]))
+            cause = f"{noun} {' to '.join(edges)}: {cause}"
         self.problems.append(Problem.of(cause, place.tree.commit_id, node.path if node else None))
 
     def _lengths(self, tree: Tree) -> None:
         for node in tree.walk():
             dataset = tree.get(node.parent) if node.type == "tensor" else node
             counted = node.indexes.get("samples") or node.indexes.get("keys")
-            rows = dataset and dataset.indexes.get("rows")
+            rows = dataset.indexes.get("rows") if dataset else None
             if counted and (rows is None or len(counted) > rows.summary.length):
                 cause = "its length disagrees with the dataset's rows"
                 self.problems.append(Problem.of(cause, tree.commit_id, node.path))

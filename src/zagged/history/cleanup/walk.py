@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128_digest
@@ -25,7 +25,8 @@ PAGES_AT_ONCE = 256
 Advance = Callable[[int], None]
 
 
-class Place(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Place:
     """The index that a page belongs to, in the first commit where the walk met it."""
 
     tree: Tree

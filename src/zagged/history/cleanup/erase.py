@@ -1,0 +1,135 @@
+"""The first half of a purge: trees that no longer refer to anything of certain rows."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+from zagged.engine.context import Context
+from zagged.engine.decoder import Decoder
+from zagged.engine.kinds.label import LOWEST, name_hash
+from zagged.engine.row_keys import key_ids
+from zagged.engine.tree import Tree
+from zagged.format.entries import AUX, BLOCK, ENCODED, ENCODING, FIXED, FORM, PACK, Entries
+from zagged.format.nodes import Node
+from zagged.format.pack_writer import PackWriter
+from zagged.format.pages import Inner, Leaf
+from zagged.history.cleanup.rewrite import Rewrite
+from zagged.history.cleanup.walk import Place, Walk, joined
+from zagged.support.ranges import member_of
+
+
+class Erase(Rewrite):
+    """A tensor belongs to the dataset that is its parent, whatever it is called in each commit."""
+
+    def __init__(
+        self, writer: PackWriter, path: str, ids: np.ndarray, names: dict[str, dict[str, str]]
+    ) -> None:
+        """`ids` ascend. `names` is what `class_names_of` returns."""
+        super().__init__(writer)
+        self.path = path
+        self.ids = ids
+        self.names = names
+
+    def role(self, place: Place) -> Hashable:
+        return place.name if place.node and _belongs(place.node, self.path) else None
+
+    def may_change(self, place: Place, parent: Inner) -> np.ndarray:
+        if place.name in ("rows", "keys"):  # their keys are not ids
+            return np.ones(len(parent.table), bool)
+        firsts, lasts = parent.table[:, -2 * parent.arity], parent.table[:, -parent.arity]
+        return self.ids.searchsorted(lasts, "right") > self.ids.searchsorted(firsts)
+
+    def changed(self, place: Place, entries: Entries) -> Entries | None:
+        if place.name == "rows":
+            return self._runs(entries)
+        ids = key_ids(entries) if place.name == "keys" else entries.keys[:, 0]
+        hit = member_of(ids, self.ids)[0]
+        return entries.take(~hit) if hit.any() else None
+
+    def changed_node(self, node: Node) -> Node:
+        stand_ins, state = self.names.get(node.id, {}), node.schema.state
+        if not stand_ins or stand_ins.keys().isdisjoint(state.get("names", ())):
+            return node
+        names = [stand_ins.get(name, name) for name in state["names"]]
+        return node.replace(schema=node.schema.replace(state=state | {"names": names}))
+
+    def _runs(self, runs: Entries) -> Entries | None:
+        """Runs of ids, cut where one is erased."""
+        firsts, stops = runs.table[:, AUX], runs.table[:, AUX] + runs.table[:, FIXED]
+        low, high = self.ids.searchsorted(firsts), self.ids.searchsorted(stops)
+        if (low == high).all():
+            return None
+        parts = [runs.table[low == high]]
+        for i in np.flatnonzero(low < high).tolist():
+            gone = self.ids[low[i] : high[i]]
+            starts = np.append(firsts[i], gone + 1)
+            lengths = np.append(gone, stops[i]) - starts
+            pieces = np.repeat(runs.table[i : i + 1], (lengths > 0).sum(), axis=0)
+            pieces[:, AUX], pieces[:, FIXED] = starts[lengths > 0], lengths[lengths > 0]
+            pieces[:, -1] += pieces[:, AUX] - firsts[i]
+            parts.append(pieces)
+        return Entries(np.concatenate(parts), runs.arity)
+
+
+def class_names_of(
+    context: Context, trees: Iterable[Tree], path: str, ids: np.ndarray
+) -> dict[str, dict[str, str]]:
+    """By the id of a label tensor: a stand-in for each name that only these rows ever had."""
+    walk = _Labels(context, path, ids)
+    for tree in trees:
+        walk.tree(tree)
+    found = {}
+    for tensor, names in walk.names.items():
+        own = walk.erased[tensor] - walk.kept[tensor]
+        free = (name for n in itertools.count(1) if (name := f"purged-{n}") not in names)
+        found[tensor] = dict(zip((n for n in names if name_hash(n) in own), free, strict=False))
+    return found
+
+
+class _Labels(Walk):
+    reads_inline_leaves = True
+
+    def __init__(self, context: Context, path: str, ids: np.ndarray) -> None:
+        super().__init__(context)
+        self.path = path
+        self.ids = ids
+        self.names: dict[str, dict[str, None]] = defaultdict(dict)
+        self.erased: dict[str, set[int]] = defaultdict(set)  # hashes of names
+        self.kept: dict[str, set[int]] = defaultdict(set)
+
+    def role(self, place: Place) -> Hashable:
+        return place.node and place.node.id
+
+    def on_node(self, tree: Tree, node: Node) -> None:
+        if _belongs(node, self.path) and node.schema.kind == "label" and node.schema.state:
+            self.names[node.id].update(dict.fromkeys(node.schema.state.get("names", ())))
+            super().on_node(tree, node)
+
+    def on_leaves(self, place: Place, leaves: list[Leaf], summaries: np.ndarray) -> None:
+        if (node := place.node) is None:
+            return
+        entries, decoder = joined(leaves), Decoder(self.context, node.schema, node.indexes["tiles"])
+        table = entries.table
+        arrays = (table[:, FORM] <= BLOCK) & (table[:, ENCODING] & ENCODED == 0)
+        inline, hit = table[:, PACK] == 0, member_of(entries.keys[:, 0], self.ids)[0]
+        for hashes, rows in ((self.erased[node.id], hit), (self.kept[node.id], ~hit)):
+            parts = [entries.take(arrays & rows & inline).tight().heap]
+            stored = entries.take(arrays & rows & ~inline)
+            for start in range(0, len(stored), 16):
+                parts += decoder.contents(stored.take(slice(start, start + 16)))
+                hashes.update(_hashes(parts))
+                parts = []
+            hashes.update(_hashes(parts))
+
+
+def _hashes(parts: list[bytes]) -> list[int]:
+    values = np.frombuffer(b"".join(parts), "<i8")
+    return np.unique(values[values < LOWEST]).tolist()
+
+
+def _belongs(node: Node, path: str) -> bool:
+    return (node.type, path) in (("tensor", node.parent), ("dataset", node.path))
