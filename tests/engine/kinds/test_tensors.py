@@ -16,7 +16,6 @@ import zagged
 from tests.engine.kinds.helpers import all_frames, image_file, noise, sound_file, video_file
 from zagged import File
 from zagged.engine import kinds
-from zagged.storage.local import LocalStorage
 
 
 @pytest.fixture
@@ -240,30 +239,22 @@ def test_dicom_files_of_two_dtypes_are_not_cast_to_one(ds, data):
 
 
 @pytest.mark.parametrize("kind", ["audio", "video"])
-def test_frames_are_read_as_ranges(repo, tx, ds, kind, tmp_path, monkeypatch):
+def test_frames_are_read_from_a_server_as_ranges(http, kind):
     if kind == "audio":
         expected = noise(2_000_000, 1, dtype="i2") // 256
         content, start = sound_file(expected, "WAV"), 1_500_000
     else:
         content = video_file("mp4", "mpeg4", {"g": "3", "b": "99M"}, range(150), (192, 192))
         expected, start = all_frames(content), 100
-    ds.create_tensor("x", kind=kind)
-    ds.append({"x": File("long", content)})
-    tx.commit()
-    tensor, sizes = zagged.open(tmp_path / "repo.zagged").snapshot("main").dataset()["x"], []
-    read, read_into = LocalStorage.read, LocalStorage.read_into
-
-    def counted_read(self, name, start, size):
-        sizes.append(size)
-        return read(self, name, start, size)
-
-    def counted_read_into(self, requests):
-        sizes.extend(len(target) for *_, target in requests)
-        return read_into(self, requests)
-
-    monkeypatch.setattr(LocalStorage, "read", counted_read)
-    monkeypatch.setattr(LocalStorage, "read_into", counted_read_into)
+    with zagged.create(http.folder / "repo").transaction("Write") as tx:
+        ds = tx.create_dataset()
+        ds.create_tensor("x", kind=kind)
+        ds.append({"x": File("long", content)})
+    tensor = zagged.open(f"{http.url}/repo").snapshot("main").dataset()["x"]
+    http.requests.clear()
     assert_array_equal(tensor[0, start : start + 2], expected[start : start + 2])
+    ranges = [wanted.removeprefix("bytes=").split("-") for *_, wanted in http.requests]
+    sizes = [int(last) + 1 - int(first) for first, last in ranges]
     assert 0 < sum(sizes) < len(content) / 3
     for key in [-1, [9, 2, 2], slice(7, 1, -3), (5, 0)]:
         key = key if isinstance(key, tuple) else (key,)

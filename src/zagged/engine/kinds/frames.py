@@ -37,19 +37,18 @@ class _Indexed:
 
     def read(self, key: int) -> Iterator[Any]:
         first = self._keys[key]
-        if first or not self._fresh:
-            # The index has decoding times, but a seek takes a presentation time, which is later.
-            last = self._keys[key + 1] - 1 if key + 1 < len(self._keys) else len(self._times) - 1
-            for time in (self._times[last], self._times[first], self._times[0]):
-                self._stream.container.seek(time, stream=self._stream)
-                landed = next(packets(self._stream))
-                if self._ordinals[landed.pos] <= first:
-                    break
-            found = itertools.chain([landed], packets(self._stream))
-            self._fresh = False
-            return itertools.islice(found, first - self._ordinals[landed.pos], None)
-        self._fresh = False
-        return packets(self._stream)
+        fresh, self._fresh = self._fresh, False
+        if fresh and not first:
+            return packets(self._stream)
+        # The index has decoding times, but a seek takes a presentation time, which is later.
+        last = self._keys[key + 1] - 1 if key + 1 < len(self._keys) else len(self._times) - 1
+        for time in (self._times[last], self._times[first], self._times[0]):
+            self._stream.container.seek(time, stream=self._stream)
+            landed = next(packets(self._stream))
+            if self._ordinals[landed.pos] <= first:
+                break
+        found = itertools.chain([landed], packets(self._stream))
+        return itertools.islice(found, first - self._ordinals[landed.pos], None)
 
 
 class _Scanned:
