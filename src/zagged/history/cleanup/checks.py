@@ -71,9 +71,11 @@ class Checker:
         table = entries.table
         if self.links:
             yield from self._links(self._new(entries.take(table[:, FORM] == LINK)))
-        entries = self._new(entries.take(~wrong & (table[:, PACK] != 0)))
+        # The page's checksum covers what is inline, but not the length that it decompresses to.
+        unchecked = (table[:, PACK] != 0) | (table[:, ENCODING] & COMPRESSED > 0)
+        entries = self._new(entries.take(unchecked & ~wrong))
         for pack, which in _by_pack(entries.table):
-            size, table = self.size(pack), entries.table[which]
+            size, table = self.size(pack) if pack else MASK, entries.table[which]
             lost = table[:, OFFSET] + table[:, SPAN] > size
             if lost.any():
                 cause = str(MissingObjectError(pack_name(pack), truncated=size >= 0))
@@ -86,7 +88,7 @@ class Checker:
         blocked = table[:, FORM] == BLOCK
         large = ~blocked & (table[:, SIZE] > PARTS_ABOVE)
         coded = blocked | (table[:, ENCODING] & COMPRESSED > 0)
-        self.bytes += int(table[~blocked, SPAN].sum())
+        self.bytes += int(table[~blocked & (table[:, PACK] != 0), SPAN].sum())
         self.bytes += sum(dict(table[blocked][:, [OFFSET, SPAN]].tolist()).values())
 
         def decode(some: Entries) -> None:
@@ -158,7 +160,7 @@ class Checker:
         inline = np.flatnonzero(table[:, PACK] == 0).tolist()
         for column in range(table.shape[1] - entries.arity):
             values = table[:, column].copy()
-            if column == OFFSET:  # a link is told by its bytes, wherever they lie in its page
+            if column == OFFSET:  # what is inline is told by its bytes, wherever they lie
                 values[inline] = [checksum(entries.inline_bytes(i)) for i in inline]
             prints = (prints ^ values.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
             prints ^= prints >> np.uint64(29)
@@ -200,7 +202,7 @@ def _failing(check: Check, entries: Entries) -> Iterator[Fault]:
                 yield from _failing(check, entries.take(slice(len(entries) // 2)))
                 entries = entries.take(slice(len(entries) // 2, None))
                 continue
-            name = pack_name(entries.table[0, PACK])
+            name = pack_name(pack) if (pack := entries.table[0, PACK]) else "the index"
             cause = str(error).partition(" at byte")[0]
             yield cause if name in cause else f"{cause} in {name}", entries.keys[bad]
             entries = entries.take(np.delete(np.arange(len(entries)), bad))
