@@ -45,10 +45,17 @@ class TestStore(StoreTests):
         assert store.supports_listing
 
 
-@pytest.fixture(autouse=True)
-def zarr_format_3():
+@pytest.fixture
+def default_zarr_format():
     with zarr.config.set(default_zarr_format=3):
         yield
+
+
+@pytest.fixture(autouse=True)
+def honour_xarrays_marks(request):
+    for mark in request.node.iter_markers("skip_if_param"):
+        if mark.kwargs.get("default_zarr_format") == 3 and mark.kwargs.get("condition", True):
+            pytest.skip(mark.kwargs["reason"])
 
 
 class TestXarray(xarray_suite.ZarrBase):

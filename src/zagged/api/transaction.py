@@ -16,7 +16,7 @@ from zagged.support.table import Table
 
 
 class Transaction(Snapshot):
-    """It ends in one commit or in nothing. As a context manager it commits unless the block raises."""
+    """It ends in one commit or in nothing. A `with` block commits it, unless the block raises."""
 
     _session: Session
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -136,13 +137,12 @@ def _whole(reader: TensorReader, picked: RowKey, value: Any) -> Any:
     count, dims = len(picked.positions), reader.schema.dims
     fixed = [length for _, length in dims or ()]
     rows = () if picked.position is not None else (count,)
-    if dims is not None and None not in fixed and _holds_plain_arrays(reader):
-        if isinstance(value, (*SCALARS, np.ndarray, list)) and not np.ma.isMaskedArray(value):
-            try:
-                spread = np.broadcast_to(as_array(value), (*rows, *fixed))  # type: ignore[arg-type]
-                return spread if rows else [spread]
-            except (ValueError, TypeError):
-                pass  # not one array, or one whose shape the general path explains
+    regular = dims is not None and None not in fixed and _holds_plain_arrays(reader)
+    if regular and isinstance(value, (*SCALARS, np.ndarray, list)) and not np.ma.isMA(value):
+        # It may be no single array, or have a shape that the general path explains.
+        with suppress(ValueError, TypeError):
+            spread = np.broadcast_to(as_array(value), (*rows, *fixed))  # type: ignore[arg-type]
+            return spread if rows else [spread]
     if not rows:
         return [value]
     if isinstance(value, Samples | TensorReader | Iterator):

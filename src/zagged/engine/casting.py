@@ -86,6 +86,16 @@ def missing_value(dtype: np.dtype, fill: Any = None) -> Any:
     return {"f": np.nan, "c": np.nan, "m": "NaT", "M": "NaT", "T": "", "S": b""}.get(dtype.kind)
 
 
+def holding(fill: Any, dtype: np.dtype) -> np.ndarray:
+    """A value to pad with, in `dtype` if that holds it and otherwise in one wide enough for both."""
+    if dtype.kind in "mM" and isinstance(fill, str):
+        return np.array(fill, dtype)
+    try:
+        return cast(fill, dtype)
+    except LossyCastError:
+        return np.array(fill, np.result_type(dtype, np.min_scalar_type(fill), fill))
+
+
 def labelled(error: Exception, label: str) -> Exception:
     """An error of the same kind, whose message begins with what it is about."""
     kinds = (LinkError, LossyCastError, FileNotFoundError, OSError, IndexError, TypeError)

@@ -149,6 +149,20 @@ def upsert(
     return Upserted(*counts.tolist())
 
 
+def replace_changed(workspace: Workspace, path: str, ids: np.ndarray, values: Any) -> np.ndarray:
+    """Write the samples of these distinct rows that differ, inside `atomic`. Says which did."""
+    dataset = workspace.require(path.rpartition("/")[0], "dataset")
+    rows = _Positions(Rows(dataset.indexes["rows"]), ids)
+    node, batch = _prepared(workspace, path, values, rows)
+    changed = _differing(workspace, node, batch, ids)
+    if changed.any():
+        if not changed.all():
+            node, batch = _prepared(workspace, path, taken(values, np.flatnonzero(changed)), rows)
+        with updating(workspace, path, ids[changed]):
+            workspace.put(with_rows(workspace.writer, node, ids[changed], batch))
+    return changed
+
+
 def _prepared(workspace: Workspace, path: str, values: Any, rows: Any) -> tuple[Node, Batch]:
     node = writable_tensor(workspace, path)
     links = workspace.context.links
@@ -193,17 +207,11 @@ def _upsert(
     if len(new):
         _extend(workspace, path, {name: taken(values, new) for name, values in columns.items()})
     updated = np.zeros(len(old), bool)
-    rows = _Positions(Rows(dataset.indexes["rows"]), ids)
     names = [name for name in columns if name not in dataset.key and len(old)]
     for name in sorted(names, key=lambda name: name in passive):
-        tensor, values = join(path, name), taken(columns[name], old)
-        changed = _differing(workspace, *_prepared(workspace, tensor, values, rows), ids)
-        differs = np.flatnonzero(changed & updated if name in passive else changed)
-        if len(differs):
-            node, batch = _prepared(workspace, tensor, taken(values, differs), differs)
-            with updating(workspace, tensor, ids[differs]):
-                workspace.put(with_rows(workspace.writer, node, ids[differs], batch))
-            updated[differs] = True
+        which = np.flatnonzero(updated) if name in passive else np.arange(len(old))
+        values = taken(columns[name], old[which])
+        updated[which] |= replace_changed(workspace, join(path, name), ids[which], values)
     return len(new), int(updated.sum()), int((~updated).sum())
 
 

@@ -26,7 +26,7 @@ class Region(NamedTuple):
         return tuple(len(axis) for axis in self.axes)
 
     def spread(self, value: np.ndarray) -> np.ndarray:
-        """For a basic key: the block that assigning `value` gives, as a view that copies nothing."""
+        """For a basic key: the block that assigning `value` gives, as a view, not a copy."""
         shape = np.broadcast_to(np.empty((), bool), self.block_shape)[self.rest].shape
         while value.ndim > len(shape) and value.shape[0] == 1:
             value = value[0, ...]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from zagged.engine.casting import cast, missing_value
+from zagged.engine.casting import holding, missing_value
 from zagged.engine.regions import parts_of, result_rank
 from zagged.support.ranges import boundaries, gather
 from zagged.support.text import counted
@@ -159,10 +159,7 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
         `fill` defaults to NaN, NaT, the empty string or 0. The dtype widens if it must hold it.
         """
         fill = missing_value(self.dtype, fill)
-        try:
-            blank = np.zeros((), self.dtype) if fill is None else self._held(fill)
-        except ValueError:
-            blank = np.array(fill, np.result_type(self.dtype, np.min_scalar_type(fill)))
+        blank = np.zeros((), self.dtype) if fill is None else holding(fill, self.dtype)
         largest = self._largest()
         shape = largest if shape is None else tuple(shape)
         if len(self._extents) and (len(shape) != len(largest) or np.greater(largest, shape).any()):
@@ -314,11 +311,6 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
     def _joins_on_first_axis(self) -> bool:
         low, high = self._bounds()
         return bool(low) and low[1:] == high[1:]
-
-    def _held(self, fill: Any) -> np.ndarray:
-        if self.dtype.kind in "mM" and isinstance(fill, str):
-            return np.array(fill, self.dtype)
-        return cast(fill, self.dtype)
 
 
 def per_row(value: Any, count: int, rank: int) -> Sequence[Any]:

@@ -1,4 +1,4 @@
-"""Arrays of strings as bytes: the length of each as uint32, then their UTF-8. A scalar has no length."""
+"""Arrays of strings as bytes: their lengths as uint32 (not for a scalar), then their UTF-8."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a store reaches its keys. A snapshot's are only read; see `live` and `worker` for the rest."""
+"""How a store reaches a snapshot's keys, and what `live` and `worker` share."""
 
 from __future__ import annotations
 

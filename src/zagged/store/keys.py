@@ -23,6 +23,7 @@ from zagged.store.view import Pins, View
 
 METADATA = "zarr.json"
 V2_METADATA = (".zarray", ".zmetadata")
+PROVENANCE = ("zagged_commit", "zagged_parents", "zagged_time", "zagged_message")
 MAX_VIEWS = 64
 QUICK_BYTES = 256 << 10
 
@@ -179,12 +180,8 @@ class Keys:
             return {}
         commit = self.tree.context.commit(self.tree.commit_id)
         time = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=min(commit.time, 1 << 57))
-        return {
-            "zagged_commit": self.tree.commit_id,
-            "zagged_parents": " ".join(commit.parents),
-            "zagged_time": time.isoformat(),
-            "zagged_message": commit.message,
-        }
+        values = self.tree.commit_id, " ".join(commit.parents), time.isoformat(), commit.message
+        return dict(zip(PROVENANCE, values, strict=True))
 
     def _in_view(self, dataset: Node, name: str, rest: str) -> Place | None:
         """The place of `name/rest` in a dataset, unless that belongs to a plain node."""

@@ -30,11 +30,13 @@ class RaggedDim:
         self.rows = users[0][0].rows
         self.longest = max(reader.bounds[1][axis] for reader, axis in users)
 
-    def lengths(self, positions: range) -> np.ndarray:
+    def lengths(self, positions: range | np.ndarray) -> np.ndarray:
         """In each row; 0 where no tensor has a sample."""
         lengths, open_rows = np.zeros(len(positions), np.int64), np.arange(len(positions))
         for reader, axis in self.users:
-            asked = positions if len(open_rows) == len(positions) else open_rows + positions.start
+            asked = (
+                positions if len(open_rows) == len(positions) else np.asarray(positions)[open_rows]
+            )
             present, entries = reader.entries(asked)
             if len(entries):
                 lengths[open_rows[present]] = entries.shapes[:, axis]

@@ -63,7 +63,7 @@ class View:
             for axis, (dim, length) in enumerate(_axes(reader.schema)):
                 if length is None:
                     self._users.setdefault(dim, []).append((reader, axis))
-        self._ragged = {dim: RaggedDim(users) for dim, users in self._users.items()}
+        self.ragged = {dim: RaggedDim(users) for dim, users in self._users.items()}
         self._joined = {_axes(r.schema)[0][0] for r in self._readers if self._joins(r)}
         self.variable = cache(self._variable)
 
@@ -80,11 +80,11 @@ class View:
                 name += "_"
             makers[name] = maker
 
-        known = {n: c for n, c in self.dataset.computed.items() if c.dim in self._ragged}
+        known = {n: c for n, c in self.dataset.computed.items() if c.dim in self.ragged}
         counted = {c.dim for c in known.values() if c.role == "count"}
-        known |= {f"{d}_size": Computed("count", d) for d in self._ragged if d not in counted}
+        known |= {f"{d}_size": Computed("count", d) for d in self.ragged if d not in counted}
         for name, source in known.items():
-            if self._row is None or self._of_items(source.dim):
+            if self._row is None or self.of_items(source.dim):
                 add(name, partial(self._sizes if source.role == "count" else self._owners, source))
         for reader in self._readers:
             if reader.summaries[0].entries < len(self.rows):
@@ -122,14 +122,14 @@ class View:
         ragged = [length is None for _, length in _axes(reader.schema)]
         return self._options.view == "ragged" and ragged[:1] == [True] and sum(ragged) == 1
 
-    def _of_items(self, dim: str) -> bool:
+    def of_items(self, dim: str) -> bool:
         reader, axis = self._users[dim][0]
         return bool(reader.schema.sequence) and axis > 0
 
     def _padded_axis(self, dim: str, length: int | None = None) -> tuple[str, int]:
         """One name cannot have two lengths, so beside joined rows a padded axis has another."""
         name = f"{dim}_padded" if dim in self._joined else dim
-        return name, self._ragged[dim].longest if length is None else length
+        return name, self.ragged[dim].longest if length is None else length
 
     def _served(self, reader: TensorReader, name: str, padded: bool, last_dim: str) -> Served:
         pin = (self._pins or {}).get(self._pin_name(name))
@@ -147,7 +147,7 @@ class View:
     def _tensor(self, reader: TensorReader, name: str) -> Variable:
         axes, samples = _axes(reader.schema), reader.summaries[0]
         if self._joins(reader):
-            dims, joined = tuple(dim for dim, _ in axes), self._ragged[axes[0][0]]
+            dims, joined = tuple(dim for dim, _ in axes), self.ragged[axes[0][0]]
             served = self._served(reader, name, samples.length < joined.total, dims[-1])
             return Joined(reader, dims, joined, served)
         sized = dict([self._row_axis, *(self._padded_axis(*axis) for axis in axes)])
@@ -160,18 +160,20 @@ class View:
         return self.dataset.row_dim, len(self.rows)
 
     def _sizes(self, source: Computed, name: str) -> Variable:
-        dim, axes, attrs = self._ragged[source.dim], dict([self._row_axis]), load_json(source.attrs)
+        dim, axes, attrs = self.ragged[source.dim], dict([self._row_axis]), load_json(source.attrs)
         served = Served.plain(_holding(source, dim.longest))
         attrs.pop("sample_dimension", None)
-        if self._of_items(source.dim):
+        if self.of_items(source.dim):
             axes.update([self._padded_axis(dim.users[0][0].schema.sequence or "")])
             return Formula(name, axes, served, partial(computed.item_sizes, dim.users), attrs)
         if source.dim in self._joined:
             attrs["sample_dimension"] = source.dim
+        elif name != f"{source.dim}_size":
+            attrs["padded_dimension"] = source.dim
         return Formula(name, axes, served, lambda box: dim.lengths(rows_in(box)), attrs)
 
     def _owners(self, source: Computed, name: str) -> Variable:
-        dim, attrs = self._ragged[source.dim], load_json(source.attrs)
+        dim, attrs = self.ragged[source.dim], load_json(source.attrs)
         dtype = _holding(source, len(self.rows))
         if source.dim in self._joined:
             owners = partial(computed.joined_owners, dim)

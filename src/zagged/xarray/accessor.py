@@ -1,0 +1,226 @@
+"""`ds.zagged`: working by row on the padded and the ragged view."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from zagged.support.ranges import boundaries, expand, runs_of
+from zagged.support.text import some
+
+REDUCES = {  # the kinds of dtype that each reduction applies to
+    "count": "biufcmMSUTO",
+    "sum": "biufm",
+    "mean": "biufmM",
+    "min": "biufmM",
+    "max": "biufmM",
+    "std": "biuf",
+}
+
+
+def size_variables(data: xr.Dataset) -> dict[str, Hashable]:
+    """The variable that has the lengths of each ragged dimension."""
+    found = {}
+    for name, variable in data.variables.items():
+        dim = variable.attrs.get("sample_dimension") or variable.attrs.get("padded_dimension")
+        if dim is None and str(name).endswith("_size") and variable.dtype.kind in "iu":
+            dim = str(name).removesuffix("_size")
+        if dim in data.dims or f"{dim}_padded" in data.dims:
+            found[str(dim)] = name
+    return found
+
+
+@xr.register_dataset_accessor("zagged")
+class RaggedAccessor:
+    """It reads the rows' lengths; with dask, everything else stays lazy."""
+
+    def __init__(self, data: xr.Dataset) -> None:
+        self._data = data
+
+    def select(self, rows: Any) -> xr.Dataset:
+        """These rows (a slice, positions or a mask) with their observations, and no more padding
+        than they need."""
+        data, row_dim = self._data, self._row_dim
+        everything = np.arange(data.sizes[row_dim])
+        picked = np.atleast_1d(everything[rows if isinstance(rows, slice) else _key(rows)])
+        indexers: dict[Hashable, Any] = {row_dim: _simplest(picked)}
+        for dim, name in self._sizes.items():
+            sizes = data.variables[name].values.astype(np.int64)
+            if self._is_joined(dim):
+                indexers[dim] = _simplest(expand(boundaries(sizes)[picked], sizes[picked]))
+            for padded in self._padded_names(dim):
+                indexers[padded] = slice(int(sizes[picked].max(initial=0)))
+        return data.isel(indexers)
+
+    def row(self, i: int) -> xr.Dataset:
+        """One row as an ordinary Dataset, without padding."""
+        sizes = [name for name in self._sizes.values() if self._data[name].ndim == 1]
+        return self.select([operator.index(i)]).isel({self._row_dim: 0}).drop_vars(sizes)
+
+    def broadcast(self, variable: Hashable | xr.DataArray, dim: str | None = None) -> xr.DataArray:
+        """A variable of the rows, repeated for each of their observations along `dim`."""
+        data, row_dim, dim = self._data, self._row_dim, self._one_dim(dim)
+        array = variable if isinstance(variable, xr.DataArray) else data[variable]
+        if array.sizes.get(row_dim) != data.sizes[row_dim]:
+            raise ValueError(f"{array.name} needs a value for each row along {row_dim!r}")
+        if not self._is_joined(dim):
+            return array.where(self._real(dim, dim)).transpose(row_dim, dim, ...)
+        sizes = data.variables[self._sizes[dim]].values
+        owners = xr.Variable(dim, np.repeat(np.arange(len(sizes)), sizes))
+        return xr.DataArray(array.variable.isel({row_dim: owners}), name=array.name)
+
+    def reduce(self, how: str, variables: Any = None, dim: str | None = None) -> Any:
+        """One value per row over the ragged dimensions (or over `dim`), skipping missing values.
+
+        `variables` is a name or a DataArray, which gives a DataArray; or a list of names, or None
+        for all that `how` applies to, which gives a Dataset.
+        """
+        if how not in REDUCES:
+            raise ValueError(f"how must be one of {', '.join(REDUCES)}, not {how!r}")
+        data, dims = self._data, list(self._sizes) if dim is None else [self._one_dim(dim)]
+        ragged = {name for dim in dims for name in (dim, f"{dim}_padded")}
+        coords = {n: c.variable for n, c in data.coords.items() if not ragged & set(c.dims)}
+        if isinstance(variables, str | xr.DataArray):
+            array = data[variables] if isinstance(variables, str) else variables
+            if not ragged & set(array.dims):
+                raise ValueError(f"{array.name} has none of the ragged dimensions {some(dims)}")
+            result = self._reduced(how, array.variable, dims)
+            kept = {n: c for n, c in coords.items() if set(c.dims) <= set(result.dims)}
+            return xr.DataArray(result, kept, name=array.name)
+        if variables is None:
+            variables = [
+                name
+                for name, v in data.variables.items()
+                if ragged & set(v.dims) and v.dtype.kind in REDUCES[how] and name not in data.dims
+            ]
+        results = {name: self.reduce(how, data[name], dim).variable for name in variables}
+        return xr.Dataset(results, coords, data.attrs)
+
+    def count(self, variables: Any = None, dim: str | None = None) -> Any:
+        return self.reduce("count", variables, dim)
+
+    def sum(self, variables: Any = None, dim: str | None = None) -> Any:
+        return self.reduce("sum", variables, dim)
+
+    def mean(self, variables: Any = None, dim: str | None = None) -> Any:
+        return self.reduce("mean", variables, dim)
+
+    def min(self, variables: Any = None, dim: str | None = None) -> Any:
+        return self.reduce("min", variables, dim)
+
+    def max(self, variables: Any = None, dim: str | None = None) -> Any:
+        return self.reduce("max", variables, dim)
+
+    def std(self, variables: Any = None, dim: str | None = None) -> Any:
+        return self.reduce("std", variables, dim)
+
+    @property
+    def _sizes(self) -> dict[str, Hashable]:
+        sizes = size_variables(self._data)
+        if not sizes:
+            raise ValueError(
+                "This Dataset has no ragged dimension: it needs a variable <dim>_size, or one "
+                "with the attribute sample_dimension. Keep it when you select variables."
+            )
+        return sizes
+
+    @property
+    def _row_dim(self) -> Hashable:
+        return self._data[next(iter(self._sizes.values()))].dims[0]
+
+    def _one_dim(self, dim: str | None) -> str:
+        dims = list(self._sizes)
+        if (dim is None and len(dims) > 1) or (dim is not None and dim not in dims):
+            raise ValueError(f"dim must be one of the ragged dimensions {some(dims)}")
+        return dim or dims[0]
+
+    def _is_joined(self, dim: str) -> bool:
+        return "sample_dimension" in self._data[self._sizes[dim]].attrs and dim in self._data.dims
+
+    def _padded_names(self, dim: str) -> list[str]:
+        name = f"{dim}_padded" if "sample_dimension" in self._data[self._sizes[dim]].attrs else dim
+        return [name] if name in self._data.dims else []
+
+    def _real(self, dim: str, name: str) -> xr.Variable:
+        return (
+            xr.Variable(name, np.arange(self._data.sizes[name]))
+            < self._data.variables[self._sizes[dim]]
+        )
+
+    def _reduced(self, how: str, variable: xr.Variable, dims: Sequence[str]) -> xr.Variable:
+        if variable.dtype.kind not in REDUCES[how]:
+            raise TypeError(f"values of dtype {variable.dtype} have no {how}")
+        attrs = {} if how == "count" else variable.attrs
+        for dim in [dim for dim in dims if self._is_joined(dim) and dim in variable.dims]:
+            variable, sizes = variable.transpose(dim, ...), self._data[self._sizes[dim]].values
+            result = _reduce_joined(how, variable.data, sizes.astype(np.int64))
+            return xr.Variable((self._row_dim, *variable.dims[1:]), result, attrs)
+        padded = {n: dim for dim in dims for n in self._padded_names(dim) if n in variable.dims}
+        real: Any = variable.notnull() if how == "count" else True
+        for name, dim in padded.items():
+            real = real & self._real(dim, name)
+        if how == "count":
+            return real.sum(list(padded))
+        if variable.dtype.kind in "biuf":
+            variable = variable.astype(np.float64)
+        result = getattr(variable.where(real), how)(list(padded), skipna=True)
+        return xr.Variable(result.dims, result.data, attrs)
+
+
+def _key(rows: Any) -> np.ndarray:
+    key = np.asarray(rows)
+    return key if key.size else key.astype(np.int64)
+
+
+def _simplest(positions: np.ndarray) -> slice | np.ndarray:
+    starts, sizes = runs_of(positions)
+    return (
+        slice(int(starts.sum()), int(starts.sum() + sizes.sum())) if len(starts) < 2 else positions
+    )
+
+
+def _reduce_joined(how: str, values: Any, sizes: np.ndarray) -> Any:
+    ends = boundaries(sizes)
+    if ends[-1] != len(values):
+        raise ValueError(
+            f"The rows' lengths add up to {ends[-1]}, but there are {len(values)} values. "
+            "Select rows with .zagged.select(), not isel()."
+        )
+    if isinstance(values, np.ndarray) or not len(values):
+        return _reduce_block(np.asarray(values), how, sizes)
+    import dask.array
+
+    # Each block ends where a row does.
+    rows = np.unique([0, *ends.searchsorted(np.cumsum(values.chunks[0])[:-1]), len(sizes)])
+    blocks = values.rechunk({0: tuple(np.diff(ends[rows]).tolist())})
+    lengths = dask.array.from_array(sizes, chunks=(tuple(np.diff(rows).tolist()),))
+    axes = tuple(range(values.ndim))
+    dtype = _reduce_block(np.zeros(1, values.dtype), how, np.ones(1, int)).dtype
+    return dask.array.blockwise(
+        _reduce_block,
+        axes,
+        *(blocks, axes, how, None, lengths, (0,)),
+        align_arrays=False,
+        adjust_chunks={0: lengths.chunks[0]},
+        meta=np.empty((0,) * values.ndim, dtype),
+    )
+
+
+def _reduce_block(values: np.ndarray, how: str, sizes: np.ndarray) -> np.ndarray:
+    shape = (len(sizes), *values.shape[1:])
+    table = values.reshape(len(values), int(np.prod(shape[1:])))
+    if how == "count":
+        table = ~pd.isna(table.astype(object) if table.dtype.kind == "T" else table)
+        return np.diff(
+            np.insert(table.cumsum(axis=0), 0, 0, axis=0)[boundaries(sizes)], axis=0
+        ).reshape(shape)
+    table = table.astype(np.float64) if table.dtype.kind in "biuf" else table
+    owners = pd.Categorical.from_codes(np.repeat(np.arange(len(sizes)), sizes), range(len(sizes)))
+    groups = pd.DataFrame(table).groupby(owners, observed=False)
+    result = groups.std(ddof=0) if how == "std" else getattr(groups, how)()
+    return result.to_numpy(table.dtype).reshape(shape)

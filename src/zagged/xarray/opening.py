@@ -1,0 +1,95 @@
+"""A group of a tree as a lazy xarray Dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends import AbstractDataStore, BackendArray, StoreBackendEntrypoint, ZarrStore
+from xarray.core import indexing
+
+from zagged.compute.reads import ArraySource, Source, ViewSource, keys_of
+from zagged.engine.reader import rows_of
+from zagged.engine.tree import Tree
+from zagged.errors import NotFoundError
+from zagged.format.nodes import join
+from zagged.store.access import Access
+from zagged.store.keys import METADATA
+from zagged.store.options import ViewOptions
+from zagged.store.zarr_store import ZaggedStore
+
+
+class Variable(xr.Variable):
+    """xarray names dask keys after the path that was opened, which stays the same when a branch
+    moves. This has dask name them after the data, whose token includes the version."""
+
+    __slots__ = ()
+
+    def chunk(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        if (options.get("from_array_kwargs") or {}).get("name"):
+            options["from_array_kwargs"] = options["from_array_kwargs"] | {"name": None}
+        plain = xr.Variable(self.dims, self._data, self.attrs, self.encoding, fastpath=True)
+        return plain.chunk(*arguments, **options)
+
+
+class _Lazy(BackendArray):
+    def __init__(self, source: Source, dtype: np.dtype) -> None:
+        self.source = source
+        self.shape, self.dtype = source.shape, dtype
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        return self.source[key].astype(self.dtype, copy=False)
+
+
+class _Group(AbstractDataStore):
+    def __init__(self, tree: Tree, path: str, options: ViewOptions) -> None:
+        keys = keys_of(tree, options)
+        if keys.get(join(path, METADATA)) is None or getattr(tree.get(path), "type", "") == "array":
+            raise NotFoundError(f"There is no group or dataset at {path!r}.")
+        self._tree, self._path, self._options = tree, path, options
+        store = ZaggedStore(Access(keys))
+        self._zarr = ZarrStore.open_group(store, group=path, consolidated=False, zarr_format=3)
+
+    def get_attrs(self) -> Any:
+        return self._zarr.get_attrs()
+
+    def get_variables(self) -> Any:
+        return {name: self._lazy(name, v) for name, v in self._zarr.get_variables().items()}
+
+    def _lazy(self, name: str, variable: xr.Variable) -> xr.Variable:
+        path = join(self._path, name)
+        node = self._tree.get(path)
+        source: Source
+        if node is not None and node.type == "array":
+            source = ArraySource(self._tree, path)
+        else:
+            source = ViewSource(self._tree, path, self._options)
+        preferred = dict(zip(variable.dims, source.task_chunks, strict=True))
+        data = indexing.LazilyIndexedArray(_Lazy(source, variable.dtype))
+        encoding = variable.encoding | {"preferred_chunks": preferred}
+        return xr.Variable(variable.dims, data, variable.attrs, encoding)
+
+
+def open_group(tree: Tree, path: str, options: ViewOptions, **decoding: Any) -> xr.Dataset:
+    dataset = StoreBackendEntrypoint().open_dataset(_Group(tree, path, options), **decoding)
+    for variable in dataset.variables.values():
+        if type(variable) is xr.Variable:
+            variable.__class__ = Variable
+    dataset.set_close(None)
+    return dataset
+
+
+def groups_below(tree: Tree, path: str, view: str) -> Iterator[str]:
+    """The group at `path`, and all below it."""
+    yield path
+    for node in tree.walk(path):
+        if node.type in ("group", "dataset") and node.path != path:
+            yield node.path
+        if node.type == "dataset" and view == "samples":
+            yield from (join(node.path, str(row)) for row in range(len(rows_of(tree, node))))
