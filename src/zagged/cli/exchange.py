@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _ROWS = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?[1-9]\d*)?)?")
 
 
-def _kinds(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+def _listed(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
     return pairs(ctx, option, [pair for text in given for pair in text.split(",")])
 
 
@@ -61,16 +61,28 @@ def _rows(ctx: click.Context, option: click.Parameter, given: str | None) -> Any
 @click.option("--upsert", is_flag=True, help="Replace rows whose key exists, and add the others.")
 @click.option("--skip-errors", is_flag=True, help="Import what can be read, and list the rest.")
 @click.option("--link", is_flag=True, help="Refer to the files' bytes instead of copying them.")
+@click.option(
+    "--link-credentials", metavar="NAME", help="The name of credentials that links carry."
+)
 @click.option("--join", is_flag=True, help="Shards that share keys are columns of the same rows.")
 @click.option(
     "--kinds",
     metavar="EXT=KIND,...",
     multiple=True,
-    callback=_kinds,
+    callback=_listed,
     help="The kinds of samples, by extension.",
 )
 @click.option("--delimiter", metavar="CHAR", help="CSV: what separates cells.")
 @click.option("--decimal", metavar="CHAR", help="CSV: the decimal mark.")
+@click.option("--thousands", metavar="CHAR", help="CSV: what groups digits.")
+@click.option("--missing", metavar="TEXT", multiple=True, help="CSV: a missing value. Repeatable.")
+@click.option(
+    "--dtypes",
+    metavar="COLUMN=DTYPE,...",
+    multiple=True,
+    callback=_listed,
+    help="CSV: as id=str,wind=f4.",
+)
 @click.option("--header-row", type=int, metavar="N", help="CSV: the line that names the columns.")
 @click.option("--date-format", metavar="FORMAT", help="CSV: how dates are spelled, as %d/%m/%Y.")
 @click.option("--encoding", metavar="NAME", help="CSV: the text encoding.")
@@ -131,8 +143,8 @@ def import_command(
 @click.option("--format", metavar="NAME", help="netcdf, zarr, webdataset or parquet.")
 @click.option("--overwrite", is_flag=True, help="Replace TARGET if it exists.")
 @click.option("--view", metavar="NAME", help="Zarr: padded (the default) or ragged.")
-@click.option("--shard-rows", type=int, metavar="N", help="WebDataset: rows in each shard.")
-@click.option("--shard-size", metavar="SIZE", help="WebDataset: bytes in each shard, as 1GB.")
+@click.option("--shard-size", type=int, metavar="N", help="WebDataset: rows in each shard.")
+@click.option("--shard-bytes", type=int, metavar="N", help="WebDataset: bytes in each shard.")
 @click.option(
     "--target-option",
     "target_options",

@@ -20,8 +20,8 @@ def ingest(source: Any, tx: Transaction, path: str = "", **options: Any) -> Repo
 
     For any source: `format`, `storage_options`. For rows: `append`, `key`, `upsert`,
     `skip_errors`. For netCDF: `rows`, `ragged`, `group_by`, `append_dim`. For shards and folders:
-    `kinds`, `link`, `join`. For tables: `group_by`, and for CSV `delimiter`, `decimal`,
-    `header_row`, `date_format`, `encoding`.
+    `kinds`, `link`, `link_credentials`, `join`. For tables: `group_by`, and for CSV `delimiter`,
+    `decimal`, `thousands`, `missing`, `dtypes`, `header_row`, `date_format`, `encoding`.
     """
     if not isinstance(tx, Transaction):
         raise TypeError(

@@ -10,7 +10,8 @@ from typing import Any
 from zagged.api.dataset import Dataset
 from zagged.api.snapshot import Snapshot
 from zagged.api.transaction import Transaction
-from zagged.engine import row_keys
+from zagged.engine import edits, row_keys
+from zagged.engine.tree import Tree
 from zagged.errors import ExistsError, StorageError
 from zagged.exchange.options import Options, spelled
 from zagged.format.index import Index
@@ -66,7 +67,7 @@ class Import:
             self.report.notes.append(text)
 
     def skip(self, place: str, cause: object) -> None:
-        """Raise about bad input at `place` (a file, and where in it), or with `skip_errors` list it."""
+        """Raise about bad input at `place` (a file, and where in it), or list it as skipped."""
         if isinstance(cause, FileNotFoundError):
             if not self.options.skip_errors:
                 raise FileNotFoundError(f"There is no file {place}.") from None
@@ -77,17 +78,26 @@ class Import:
         self.report.skipped.append((place, str(cause)))
 
     @contextmanager
-    def attempt(self, place: str) -> Iterator[None]:
-        """If the block meets bad input, undo its writes and `skip` it."""
+    def undoing(self) -> Iterator[None]:
+        """If the block raises, undo its writes and what it counted."""
         report = self.report
         counts = report.added, report.updated, report.unchanged, report.arrays
         try:
             with self.tx._workspace.atomic():
                 yield
+        except BaseException:
+            report.added, report.updated, report.unchanged, report.arrays = counts
+            raise
+
+    @contextmanager
+    def attempt(self, place: str) -> Iterator[None]:
+        """If the block meets bad input, undo its writes and `skip` it."""
+        try:
+            with self.undoing():
+                yield
         except (StorageError, ExistsError):
             raise
         except BAD_INPUT as error:
-            report.added, report.updated, report.unchanged, report.arrays = counts
             self.skip(place, error)
 
     def dataset(self, row_dim: str = "sample", attrs: Mapping[str, Any] | None = None) -> Dataset:
@@ -114,8 +124,11 @@ class Import:
         self._check_upsert(options.key or node.key)
         return self.tx.dataset(self.path)
 
-    def write(self, columns: Any) -> None:
-        """Extend or upsert the target, whose tensors must exist, and count the rows."""
+    def write(self, columns: Any, passive: Sequence[str] = ()) -> None:
+        """Extend or upsert the target, whose tensors must exist, and count the rows.
+
+        The columns named in `passive` do not by themselves update a row.
+        """
         dataset = self.tx.dataset(self.path)
         for name in dataset.key:
             if name not in dataset:
@@ -123,7 +136,9 @@ class Import:
                     f"the key names {name!r}, but there is only {', '.join(dataset.tensors)}"
                 )
         if self.options.upsert:
-            added, updated, unchanged = dataset.upsert(columns)
+            added, updated, unchanged = edits.upsert(
+                self.tx._workspace, self.path, dataset._source(columns), passive
+            )
             self.report.added += added
             self.report.updated += updated
             self.report.unchanged += unchanged
@@ -161,6 +176,12 @@ class Export:
 
     def spell(self, *names: str, **values: Any) -> str:
         return spelled(self.command, *names, **values)
+
+    def tree(self) -> tuple[Tree, str]:
+        """For a format that holds a hierarchy: the version, and the path of the data in it."""
+        if isinstance(self.data, Dataset):
+            return self.data._tree.frozen(), self.data.path
+        return self.data._current().frozen(), ""
 
     def dataset(self) -> Dataset:
         """For a format that holds one table: the data, or a snapshot's only dataset."""

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 from zagged.api import repository
 from zagged.api.repository import Repository
 from zagged.errors import ExistsError, NoRepositoryError
+from zagged.exchange.new_folder import new_folder
 from zagged.links.urls import normalise, scheme, shown
 
 
@@ -28,7 +27,7 @@ def opened_or_made(
     if local and os.path.isfile(place):
         raise ExistsError(f"{shown(place)} is a file. The last argument must be the repository.")
     if local and not os.path.lexists(place):
-        with _staged(place) as folder:
+        with new_folder(place) as folder:
             yield repository.create(folder, storage_options, allow_links=allow_links)
         return
     try:
@@ -37,25 +36,3 @@ def opened_or_made(
     except NoRepositoryError:
         found = repository.create(url, storage_options, allow_links=allow_links)
     yield found
-
-
-@contextmanager
-def _staged(place: str) -> Iterator[str]:
-    above = os.path.dirname(place)
-    while not os.path.isdir(above):
-        above = os.path.dirname(above)
-    folder = os.path.join(above, f".{secrets.token_hex(8)}.partial")
-    try:
-        yield folder
-        os.makedirs(os.path.dirname(place), exist_ok=True)
-        if os.path.lexists(place):
-            raise ExistsError(f"{shown(place)} was made during the import. Run it again.")
-        os.rename(folder, place)
-        if os.name == "posix":
-            descriptor = os.open(os.path.dirname(place), os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -29,10 +29,14 @@ class Options:
     group_by: tuple[str, ...] = ()
     skip_errors: bool = False
     link: bool = False
+    link_credentials: str | None = None
     join: bool = False
     kinds: Mapping[str, str] | None = None
     delimiter: str | None = None
     decimal: str | None = None
+    thousands: str | None = None
+    missing: tuple[str, ...] = ()
+    dtypes: Mapping[str, Any] | None = None
     header_row: int | None = None
     date_format: str | None = None
     encoding: str | None = None
@@ -45,6 +49,9 @@ class Options:
             raise TypeError(f"There is no option {name!r}. The options are {', '.join(known)}.")
         values = {name: value for name, value in given.items() if value is not None}
         values |= {name: names_in(values[name]) for name in _NAMES if name in values}
+        if "missing" in values:
+            words = values["missing"]
+            values["missing"] = (words,) if isinstance(words, str) else tuple(words)
         return cls(**values, command=command)
 
     def check(self, format: str, allowed: Collection[str]) -> None:

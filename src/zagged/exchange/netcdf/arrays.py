@@ -1,0 +1,122 @@
+"""Variables as plain arrays of the repository."""
+
+from __future__ import annotations
+
+import base64
+import math
+import struct
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from zagged.engine import arrays
+from zagged.engine.tree import Tree
+from zagged.engine.workspace import Workspace
+from zagged.exchange.netcdf.variables import TEXT, Region, Variable
+from zagged.format.nodes import Node, check_name, dump_json, join, load_json
+from zagged.format.schema import Schema, dtype_name
+from zagged.store.serving import Served
+
+CHUNK_BYTES = 4 << 20
+LEAST_BYTES = 64 << 10  # of a chunk that is the source's, or that will be appended to
+
+
+def create(
+    workspace: Workspace,
+    folder: str,
+    variable: Variable,
+    beside: Collection[Variable],
+    grows: str | None = None,
+) -> None:
+    """An array without values, in the variable's shape. `beside` are its group's variables."""
+    check_name(variable.name)
+    served = Served.of(Schema(dtype=dtype_name(variable.dtype)), False, True)
+    if variable.fill is not None:
+        served = Served(np.array(variable.fill, variable.dtype), declared=True)
+    numeric = {dim for other in beside if other.dtype.kind != "S" for dim in other.dims}
+    if variable.dtype == "S1" and not numeric.issuperset(variable.dims[-1:]):
+        served = Served.plain("S2")  # xarray would join the characters
+    document = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": variable.shape,
+        "chunk_grid": {
+            "name": "regular",
+            "configuration": {"chunk_shape": _chunks(variable, grows)},
+        },
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        **served.metadata(),
+        "dimension_names": variable.dims,
+        "attributes": served.attrs(variable.attrs),
+    }
+    document["codecs"].append(compressor(served.dtype))
+    node = arrays.create_array(workspace, join(folder, variable.name), document)
+    workspace.put(node.replace(origin=dump_json(variable.origin)))
+
+
+def compressor(dtype: np.dtype) -> dict[str, Any]:
+    """Shuffled Blosc-zstd, as a codec of Zarr."""
+    size = 1 if dtype.kind in "ST" else dtype.itemsize
+    shuffle = "shuffle" if size > 1 else "noshuffle"
+    options = {"cname": "zstd", "clevel": 1, "shuffle": shuffle, "typesize": size, "blocksize": 0}
+    return {"name": "blosc", "configuration": options}
+
+
+def fill(
+    workspace: Workspace,
+    path: str,
+    variable: Variable,
+    start: Mapping[str, int],
+    advance: Callable[[int], None],
+) -> None:
+    """Write the variable's values, beginning at `start` along those dimensions."""
+    chunks = arrays.layout_of(workspace.require(path, "array")).stored
+    shifts = [start.get(dim, 0) for dim in variable.dims]
+    for region in variable.regions(chunks):
+        values = variable.read(region)
+        key = tuple(slice(s.start + n, s.stop + n) for s, n in zip(region, shifts, strict=True))
+        arrays.assign(workspace, path, key, values)
+        advance(values.size * variable.cell_bytes)
+
+
+def stored(tree: Tree, node: Node) -> Variable:
+    """A plain array, undecoded."""
+    reader = arrays.ArrayReader(tree, node)
+    document, origin = load_json(node.meta), load_json(node.origin)
+    return of_zarr(node.name or "data", document, reader.layout.dtype, reader.read, origin)
+
+
+def of_zarr(
+    name: str,
+    document: Mapping[str, Any],
+    dtype: np.dtype,
+    read: Callable[[Region], Any],
+    origin: dict[str, Any] | None = None,
+) -> Variable:
+    """A Zarr v3 array, undecoded. Dimensions without a name are named after it."""
+    shape, attrs = tuple(document["shape"]), dict(document.get("attributes") or {})
+    names = document.get("dimension_names") or [None] * len(shape)
+    dims = tuple(dim or f"{name}_dim_{axis}" for axis, dim in enumerate(names))
+    dtype = TEXT if dtype.kind in "UT" else dtype.newbyteorder("=")
+    if dtype.kind == "f" and isinstance(attrs.get("_FillValue"), str):
+        attrs["_FillValue"] = struct.unpack(
+            "<d", base64.b64decode(attrs["_FillValue"])[:8].ljust(8)
+        )[0]
+    return Variable(
+        name, dims, shape, dtype, lambda at: np.asarray(read(at), dtype), attrs, origin or {}
+    )
+
+
+def _chunks(variable: Variable, grows: str | None) -> list[int]:
+    chunks = variable.origin.get("encoding", {}).get("chunksizes") or []
+    size = math.prod(chunks) * variable.cell_bytes
+    if len(chunks) != variable.ndim or not LEAST_BYTES <= size <= 16 * CHUNK_BYTES:
+        chunks = variable.block_shape(CHUNK_BYTES)
+    chunks = [
+        max(min(side, length), 1) for side, length in zip(chunks, variable.shape, strict=True)
+    ]
+    if grows in variable.dims:
+        factor = LEAST_BYTES // (math.prod(chunks) * variable.cell_bytes)
+        chunks[variable.dims.index(grows)] *= max(factor, 1)
+    return chunks

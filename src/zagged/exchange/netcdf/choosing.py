@@ -1,0 +1,107 @@
+"""Deciding from a source, the options and the target what the rows are."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from zagged.exchange.job import Import
+from zagged.exchange.netcdf.layout import Layout
+from zagged.exchange.netcdf.padded import likely_padding, one_row, padded_layout
+from zagged.exchange.netcdf.ragged import COUNT, INDEX, cf_layout, grouped_layout, marked, row_dims
+from zagged.exchange.netcdf.restore import exported_layout
+from zagged.exchange.netcdf.variables import Group
+from zagged.format.nodes import load_json
+from zagged.support.text import some
+
+ROW_DIM = "sample"
+
+
+def layout_of(job: Import, group: Group, stack: ExitStack) -> Layout | None:
+    """None for dense data. Options that were left out are those of the target's first import."""
+    if (layout := exported_layout(group, job.note)) is not None:
+        return layout
+    options, sizes = job.options, group.sizes
+    rows, ragged, group_by = options.rows, options.ragged, options.group_by
+    natural = row_dims(group)
+    node = job.tx._workspace.get(job.path)
+    if node is not None and node.type == "dataset" and not options.append_dim:
+        earlier: dict[str, Any] = load_json(node.origin)
+        if not (rows or group_by or natural):
+            group_by = tuple(earlier.get("group_by", ()))
+            ragged = ragged or tuple(earlier.get("ragged", ()))
+            adding = options.append or options.upsert or job._made is not None
+            rows = node.row_dim if adding and (node.row_dim in sizes or group_by) else None
+            ragged, group_by = (ragged, group_by) if adding else (options.ragged, ())
+        elif rows and not natural:
+            ragged = ragged or tuple(earlier.get("ragged", ()))
+    if group_by:
+        if not group.variables.keys() >= set(group_by):
+            return None
+        layout = grouped_layout(group, group_by, rows or ROW_DIM, stack)
+        layout.origin["group_by"] = group_by
+        return layout
+    if natural and not ragged and rows in (None, *natural):
+        return cf_layout(group, rows or natural[0], job.note, stack)
+    keys = [group.variables[name] for name in options.key if name in group.variables]
+    rows = rows or next((key.dims[0] for key in keys if key.ndim == 1), None)
+    ragged = tuple(dim for dim in ragged if dim in sizes)
+    if rows is None and ragged and _is_one_feature(group, ragged):
+        rows = ROW_DIM
+        group = one_row(group, rows)
+    elif rows not in sizes:
+        return None
+    layout = padded_layout(group, str(rows), ragged, job.note)
+    layout.origin["ragged"] = ragged
+    return layout
+
+
+def check_names(job: Import, groups: list[Group]) -> None:
+    """Raise if the options name what none of a source's groups has."""
+    options = job.options
+    dims = list(dict.fromkeys(d for group in groups for d in (*group.sizes, *row_dims(group))))
+    variables = list(dict.fromkeys(name for group in groups for name in group.variables))
+    scalars = [name for group in groups for name, v in group.variables.items() if not v.ndim]
+    wanted = [
+        ("rows", () if options.group_by else [options.rows], dims, "dimension"),
+        ("ragged", options.ragged, dims, "dimension"),
+        (
+            "append_dim",
+            [options.append_dim] * (options.append_dim not in scalars),
+            dims,
+            "dimension",
+        ),
+        ("group_by", options.group_by, variables, "variable"),
+        ("key", options.key, variables, "variable"),
+    ]
+    for option, names, known, what in wanted:
+        for name in names:
+            if name is not None and name not in known:
+                raise ValueError(
+                    f"{options.spell(option)} names {name!r}, but there is no such {what}. "
+                    f"The {what}s are {some(known, 20)}."
+                )
+
+
+def advice(job: Import, group: Group) -> str | None:
+    """The options that would make a padded source ragged."""
+    found = likely_padding(group)
+    return found and job.options.spell(rows=found[0], ragged=found[1])
+
+
+def inheriting(child: Group, parent: Group, names: tuple[str, ...]) -> Group:
+    """The child with the parent's counts, indexes and named variables, if it shares their rows."""
+    defining = [*marked(parent, COUNT), *marked(parent, INDEX)]
+    defining += [parent.variables[name] for name in names if name in parent.variables]
+    dims = {dim for v in defining for dim in (*v.dims, v.attrs.get(COUNT), v.attrs.get(INDEX))}
+    sizes = child.sizes
+    shared = [dim for dim in sizes if dim in dims]
+    if not shared or any(parent.sizes.get(dim, sizes[dim]) != sizes[dim] for dim in shared):
+        return child
+    return replace(child, variables={v.name: v for v in defining} | child.variables)
+
+
+def _is_one_feature(group: Group, ragged: tuple[str, ...]) -> bool:
+    using = [set(v.dims) for v in group.variables.values() if not set(v.dims).isdisjoint(ragged)]
+    return not set.intersection(*using) - set(ragged)

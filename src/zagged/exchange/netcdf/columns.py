@@ -1,0 +1,152 @@
+"""One tensor's samples from several parts, and the tensor made fit for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zagged.engine import row_keys
+from zagged.engine.declare import empty_indexes
+from zagged.engine.prepare import prepare, with_fill
+from zagged.engine.reader import TensorReader
+from zagged.engine.samples import Samples
+from zagged.engine.workspace import Workspace
+from zagged.engine.writer import with_rows
+from zagged.exchange.netcdf.cuts import Cut, Values
+from zagged.exchange.netcdf.harmony import Cell, converted, holds, in_units, wider
+from zagged.exchange.netcdf.variables import BLOCK_BYTES, Variable
+from zagged.format.index import Index
+from zagged.format.nodes import Node
+from zagged.format.schema import Schema, dtype_name
+
+
+class Piece(NamedTuple):
+    """One part's samples of a tensor. Without a cut they are absent."""
+
+    count: int  # type: ignore[assignment]
+    cut: Cut | None = None
+    values: Any = None
+
+
+def fitted(workspace: Workspace, path: str, pieces: Sequence[Piece]) -> Values:
+    """The pieces as one column. The tensor's dtype widens if that is needed to hold them."""
+    node = workspace.require(path, "tensor")
+    schema, attrs, given = node.schema, node.attrs, {}
+    numeric = schema.kind == "array" and not schema.sequence and schema.dtype is not None
+    for i, (_, cut, values) in enumerate(pieces):
+        if cut is not None:
+            cell = cut.cell
+            if redate := in_units(cut.variable, attrs):
+                values, cell = _mapped(values, redate, np.dtype("f8")), Cell(np.dtype("f8"))
+            given[i] = cell, values
+    if numeric:
+        target = _widened(workspace, node, list(given.values()))
+        for i, (cell, values) in given.items():
+            if cell != target:
+                convert = partial(converted, old=cell, new=target)
+                given[i] = target, _mapped(values, convert, target.dtype)
+    columns = [given[i][1] if i in given else None for i in range(len(pieces))]
+    joined = _joined(columns, [piece.count for piece in pieces])
+    return [_text(value) for value in joined] if schema.kind == "text" else joined
+
+
+def _widened(workspace: Workspace, node: Node, given: list[tuple[Cell, Values]]) -> Cell:
+    stored = target = Cell(np.dtype(node.schema.numpy_dtype), node.schema.fill_value)
+    reader = TensorReader(workspace, node)
+
+    def old_blocks() -> Iterator[np.ndarray]:
+        for positions in reader.batches(range(len(reader.rows)), BLOCK_BYTES):
+            yield from _blocks(reader.many(positions))
+
+    for count, (cell, values) in enumerate(given, 1):
+        if holds(target, cell, partial(_blocks, values)):
+            continue
+        for wide in wider(target, cell):
+            fits = all(holds(wide, c, partial(_blocks, v)) for c, v in given[:count])
+            if fits and holds(wide, stored, old_blocks):
+                target = wide
+                break
+        else:
+            raise ValueError(
+                f"{node.name!r} holds values of {cell.dtype}, but of {target.dtype} in the data "
+                "before it, and no dtype holds both"
+            )
+    if target != stored:
+        schema = with_fill(
+            node.schema.replace(dtype=dtype_name(target.dtype), fill=None), target.fill
+        )
+        convert = partial(converted, old=stored, new=target)
+        _rewrite(workspace, reader, schema, lambda values: _mapped(values, convert, target.dtype))
+    return target
+
+
+def _rewrite(
+    workspace: Workspace, reader: TensorReader, schema: Schema, convert: Callable[[Values], Values]
+) -> None:
+    node = reader.node.replace(schema=schema, indexes=empty_indexes(workspace, schema))
+    everything = range(len(reader.rows))
+    for positions in reader.batches(everything, BLOCK_BYTES):
+        node = with_samples(
+            workspace, node, reader.rows.ids(positions), convert(reader.many(positions))
+        )
+    workspace.put(node)
+    dataset = workspace.require(node.parent, "dataset")
+    if node.name in dataset.key:  # keys are hashes of the stored bytes
+        dataset = dataset.with_indexes(keys=Index.empty(workspace.packs, 2, 0))
+        workspace.put(row_keys.keyed(workspace, dataset, reader.rows.ids(everything)))
+
+
+def with_samples(workspace: Workspace, node: Node, ids: np.ndarray, values: Values) -> Node:
+    if node.schema.kind == "text":
+        values = [_text(value) for value in values]
+    links, path = workspace.context.links, node.path
+    schema, batch = prepare(node.name, node.schema, values, links, lambda _: path)
+    return with_rows(workspace.writer, node.replace(schema=schema), ids, batch)
+
+
+def _text(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.ndarray) else value
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _blocks(values: Values) -> Iterator[np.ndarray]:
+    if isinstance(values, Samples):
+        yield values._raveled()
+        return
+    for value in values:
+        if value is not None:
+            yield from value.blocks() if isinstance(value, Variable) else [value]
+
+
+def _mapped(values: Values, function: Callable[[np.ndarray], Any], dtype: np.dtype) -> Values:
+    if isinstance(values, Samples):
+        return Samples(function(values._raveled()), values._extents, values._present)
+    return [
+        value.mapped(function, dtype)
+        if isinstance(value, Variable)
+        else None
+        if value is None
+        else function(value)
+        for value in values
+    ]
+
+
+def _joined(columns: list[Values | None], counts: list[int]) -> Values:
+    found = [column for column in columns if column is not None]
+    if len(columns) == len(found) == 1:
+        return found[0]
+    flat = [column for column in found if isinstance(column, Samples)]
+    pairs = list(zip(columns, counts, strict=True))
+    if not found or len(flat) < len(found) or len({column.dtype for column in flat}) > 1:
+        return [
+            value for column, n in pairs for value in ([None] * n if column is None else column)
+        ]
+    present = [np.zeros(n, bool) if column is None else column.present for column, n in pairs]  # type: ignore[union-attr]
+    return Samples(
+        np.concatenate([column._raveled() for column in flat]),
+        np.concatenate([column._extents for column in flat]),
+        np.concatenate(present),
+    )

@@ -1,0 +1,223 @@
+"""The values that xarray would decode, except that masked integers stay integers.
+
+What decoding takes from a variable's attributes goes to `origin["encoding"]`.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from zagged.exchange.netcdf.variables import TEXT, Group, Region, Variable, blank, missing
+
+FILLS = ("_FillValue", "missing_value")
+PACKING = ("scale_factor", "add_offset")
+KEPT_BYTES = 1 << 16  # a variable up to this size is read once, and kept
+_NUMPY_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
+
+
+def decoded_group(stored: Mapping[str, Variable], attrs: Mapping[str, Any]) -> Group:
+    """The stored variables' attributes are used up."""
+    # Characters join into strings along a dimension that nothing else uses.
+    taken = set(stored)
+    for variable in stored.values():
+        taken.update(variable.dims[:-1] if variable.dtype.kind == "S" else variable.dims)
+    bounded = {
+        str(v.attrs["bounds"]): dict(v.attrs) for v in stored.values() if "bounds" in v.attrs
+    }
+    variables = {}
+    for name, variable in stored.items():
+        joins = variable.dtype == "S1" and variable.ndim > 0 and variable.dims[-1] not in taken
+        try:
+            variables[name] = decoded(variable, joins, bounded.get(name, {}))
+        except (TypeError, ValueError, LookupError) as error:
+            raise ValueError(f"the variable {name!r} cannot be decoded: {error}") from error
+    plain, types = plain_attrs(attrs)
+    return Group(variables, plain, {"types": types} if types else {})
+
+
+def decoded(
+    variable: Variable, joins: bool = False, owner: Mapping[str, Any] | None = None
+) -> Variable:
+    """`owner` has the attributes of the variable whose bounds this one holds."""
+    attrs, origin = variable.attrs, variable.origin
+    encoding = origin.setdefault("encoding", {})
+    encoding.setdefault("dtype", "str" if variable.dtype.kind == "T" else variable.dtype.str)
+    fills = []
+    for name in FILLS:
+        if name in attrs:
+            encoding[name] = attrs.pop(name)
+            fills += list(np.ravel(encoding[name]))
+    if variable.dtype.kind in "ST":
+        variable = _strings(variable, joins, fills, encoding)
+    elif variable.dtype.kind in "iuf":
+        variable = _times(_numbers(variable, fills, encoding), owner or {}, encoding)
+    if variable.nbytes <= KEPT_BYTES:
+        variable = variable.holding(variable[...])
+    variable.attrs, types = plain_attrs(attrs)
+    origin["encoding"], more = plain_attrs(encoding)
+    if types or more:
+        origin["types"] = origin.get("types", {}) | types | more
+    return variable
+
+
+def plain_attrs(attrs: Mapping[Any, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Attributes as JSON values, and the dtypes of those that had one."""
+    plain, types = {}, {}
+    for name, value in attrs.items():
+        if type(value) is not str:
+            if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iuf":
+                types[str(name)] = value.dtype.newbyteorder("<").str
+            value = _plain(value, 0)
+        plain[str(name)] = value
+    return plain, types
+
+
+def has_dates(attrs: Mapping[str, Any]) -> bool:
+    return isinstance(attrs.get("units"), str) and " since " in attrs["units"]
+
+
+def _plain(value: Any, depth: int) -> Any:
+    if depth > 32:
+        raise ValueError("an attribute is nested more than 32 deep")
+    if isinstance(value, np.ndarray | np.generic):
+        value = (value if value.dtype.kind in "biufSUTO" else value.astype(str)).tolist()
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace")
+    if isinstance(value, Mapping):
+        return {str(name): _plain(item, depth + 1) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, depth + 1) for item in value]
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def _strings(
+    variable: Variable, joins: bool, fills: list[Any], encoding: dict[str, Any]
+) -> Variable:
+    if joins:
+        encoding["char_dim_name"] = variable.dims[-1]
+        variable = _joined(variable)
+    if variable.dtype.kind == "S" and "_Encoding" in variable.attrs:
+        codec = encoding["_Encoding"] = variable.attrs.pop("_Encoding")
+        variable = variable.mapped(lambda values: np.strings.decode(values, codec), TEXT)
+    fills = [fill for fill in fills if fill.dtype.kind == variable.dtype.kind.replace("T", "U")]
+    return _masked(variable, fills, blank(variable.dtype, None))
+
+
+def _joined(variable: Variable) -> Variable:
+    width = variable.shape[-1]
+    dtype = np.dtype(f"S{max(width, 1)}")
+
+    def read(region: Region) -> np.ndarray:
+        if not width:
+            return np.zeros([part.stop - part.start for part in region], dtype)
+        return np.ascontiguousarray(variable.read((*region, slice(0, width)))).view(dtype)[..., 0]
+
+    dims, shape = variable.dims[:-1], variable.shape[:-1]
+    return Variable(variable.name, dims, shape, dtype, read, variable.attrs, variable.origin)
+
+
+def _masked(variable: Variable, fills: list[Any], instead: Any) -> Variable:
+    def mask(values: np.ndarray) -> np.ndarray:
+        for fill in fills:
+            values = np.where(values == fill, instead, values)
+        return values
+
+    return variable.mapped(mask, variable.dtype) if fills else variable
+
+
+def _numbers(variable: Variable, given: list[Any], encoding: dict[str, Any]) -> Variable:
+    attrs, stored = variable.attrs, variable.dtype
+    given = [fill for fill in given if fill.dtype.kind in "iuf"]
+    if stored.kind in "iu" and "_Unsigned" in attrs:
+        sign = {"true": "u", "false": "i"}.get(encoding.setdefault("_Unsigned", attrs["_Unsigned"]))
+        del attrs["_Unsigned"]
+        meant = np.dtype(f"{sign or stored.kind}{stored.itemsize}")
+        variable = variable.mapped(lambda values: values.view(meant), meant)
+        given = [fill.view(meant) if fill.dtype == stored else fill for fill in given]
+    fills = _held(given, variable.dtype)
+    if any(name in attrs for name in PACKING):
+        packing = {name: attrs.pop(name) for name in PACKING if name in attrs}
+        encoding |= packing
+        if fills:
+            variable, packing["_FillValue"] = _masked(variable, fills[1:], fills[0]), fills[0]
+        return _by_xarray(variable, packing)
+    if variable.dtype.kind == "f":
+        return _masked(variable, fills, np.nan)
+    if str(attrs.get("dtype")) == "bool" and not fills:
+        del attrs["dtype"]
+        return variable.mapped(np.asarray, bool)
+    if fills:
+        variable = _masked(variable, fills[1:], fills[0])
+        variable.fill = fills[0].item()
+    return variable
+
+
+def _held(fills: list[Any], dtype: np.dtype) -> list[Any]:
+    """The distinct fill values that a cell can hold."""
+    held = []
+    for fill in fills:
+        if fill.dtype != dtype:
+            with np.errstate(all="ignore"):
+                near = fill.astype(dtype)
+            if near != fill and not (dtype.kind == "f" and np.isfinite(near)):
+                continue
+            fill = near
+        if fill == fill and fill not in held:
+            held.append(fill)
+    return held
+
+
+def _by_xarray(variable: Variable, attrs: dict[str, Any]) -> Variable:
+    def decode(values: np.ndarray) -> np.ndarray:
+        found = xr.decode_cf(xr.Dataset({"v": ("x", values.reshape(-1), attrs)}))
+        return found["v"].values.reshape(values.shape)
+
+    return variable.mapped(decode, decode(np.zeros(1, variable.dtype)).dtype, fill=None)
+
+
+def _times(variable: Variable, owner: Mapping[str, Any], encoding: dict[str, Any]) -> Variable:
+    """As datetime64 or timedelta64 if those can hold them. Others stay numbers with units."""
+    attrs = variable.attrs
+    if str(attrs.get("dtype")).startswith("timedelta64") and "units" in attrs:
+        coding = {"units": attrs.pop("units"), "dtype": attrs.pop("dtype")}
+        encoding["units"] = coding["units"]
+        fill = {} if variable.fill is None else {"_FillValue": variable.fill}
+        return _by_xarray(variable, coding | fill)
+    given = dict(owner) | attrs if has_dates(owner) else attrs
+    if (
+        not has_dates(given)
+        or str(given.get("calendar", "standard")).lower() not in _NUMPY_CALENDARS
+    ):
+        return variable
+    coding = {name: given[name] for name in ("units", "calendar") if name in given}
+    fill = variable.fill
+
+    def decode(values: np.ndarray) -> np.ndarray:
+        result, there = np.full(values.shape, np.datetime64("NaT", "ns")), ~missing(values, fill)
+        if there.any():
+            dates = xr.coders.CFDatetimeCoder().decode(xr.Variable("x", values[there], coding))
+            if dates.dtype.kind != "M":
+                raise OverflowError
+            result[there] = dates.values
+        return result
+
+    try:
+        with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
+            if variable.nbytes <= KEPT_BYTES:
+                dates = variable.holding(decode(variable[...]))
+            else:
+                for block in variable.blocks():
+                    if len(values := block[~missing(block, fill)]):
+                        decode(np.array([values.min(), values.max()]))
+                dates = variable.mapped(decode, "M8[ns]")
+    except (OverflowError, ValueError, TypeError):
+        return variable
+    for name, value in coding.items():
+        encoding[name] = attrs.pop(name, value)
+    return replace(dates, fill=None)

@@ -1,0 +1,134 @@
+"""Values as netCDF holds them: encoded as their source was, if that loses nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from zagged.exchange.netcdf.decoding import FILLS, PACKING, decoded
+from zagged.exchange.netcdf.variables import Region, Variable, missing, same_values
+
+_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_NAT = np.iinfo(np.int64).min
+
+
+def encoded(variable: Variable) -> Variable:
+    """With a dtype of netCDF, and the attributes that decode it. Byte strings stay joined."""
+    try:
+        found = _as_the_source(variable)
+        if found is not None and _decodes_to(found, variable):
+            return found
+    except (ValueError, TypeError, OverflowError, LookupError):
+        pass  # values that came later do not suit the first source's encoding
+    return _plainly(variable)
+
+
+def characters(variable: Variable, dim: str, width: int) -> Variable:
+    """Byte strings with a last dimension for their characters."""
+
+    def read(region: Region) -> np.ndarray:
+        strings = variable.read(region[:-1]).astype(f"S{width}", order="C")
+        return strings.reshape(-1).view("S1").reshape(*strings.shape, width)[..., region[-1]]
+
+    dims, shape = (*variable.dims, dim), (*variable.shape, width)
+    return replace(variable, dims=dims, shape=shape, dtype=np.dtype("S1"), read=read)
+
+
+def _decodes_to(stored: Variable, variable: Variable) -> bool:
+    return same_values(decoded(replace(stored, attrs=dict(stored.attrs), origin={})), variable)
+
+
+def _as_the_source(variable: Variable) -> Variable | None:
+    encoding, types = variable.origin.get("encoding", {}), variable.origin.get("types", {})
+    kind = variable.dtype.kind
+    names = (*FILLS, *PACKING, "_Unsigned", *(("units", "calendar") if kind == "M" else ()))
+    attrs = {name: encoding[name] for name in names if name in encoding}
+    if not attrs or kind not in "iufMS" or attrs.keys() & variable.attrs.keys():
+        return None
+    dtype = variable.dtype if kind == "S" else np.dtype(encoding["dtype"]).newbyteorder("=")
+    for name in attrs.keys() & {*FILLS, *PACKING}:
+        default = "S1" if kind == "S" else "f8" if name in PACKING else dtype
+        attrs[name] = np.array(
+            attrs[name], dtype if name == "_FillValue" and kind != "S" else types.get(name, default)
+        )[()]
+    fill = next((np.ravel(attrs[name])[0] for name in FILLS if name in attrs), None)
+    number = _dating(attrs) if kind == "M" else None
+
+    def encode(values: np.ndarray) -> np.ndarray:
+        gaps = missing(values, variable.fill)
+        with np.errstate(all="ignore"):
+            if number is not None:
+                values = number(values, dtype)
+            if attrs.keys() & {*PACKING}:
+                values = (values.astype("f8") - attrs.get("add_offset", 0)) / attrs.get(
+                    "scale_factor", 1
+                )
+            if dtype.kind in "iu" and values.dtype.kind == "f":
+                values = np.rint(values).astype(np.int64)
+            values = values.astype(dtype)
+        return values if fill is None else np.where(gaps, fill, values)
+
+    return variable.mapped(encode, dtype, attrs=variable.attrs | attrs, fill=None)
+
+
+def _dating(attrs: dict[str, Any]) -> Callable[[np.ndarray, np.dtype], np.ndarray]:
+    coding = {name: attrs[name] for name in ("units", "calendar") if name in attrs}
+
+    def dates(numbers: np.ndarray) -> np.ndarray:
+        return xr.coders.CFDatetimeCoder().decode(xr.Variable("x", numbers, coding)).values
+
+    zero, one = dates(np.array([0, 1]))
+    if not isinstance(zero, np.datetime64):
+        raise OverflowError(coding["units"])
+
+    def number(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        there = ~np.isnat(values)
+        result = np.full(values.shape, np.nan) if dtype.kind == "f" else np.zeros(values.shape, int)
+        wanted = values[there]
+        whole, rest = np.divmod(wanted - zero, one - zero)
+        found = whole + rest / (one - zero) if dtype.kind == "f" else whole
+        # Decoding rounds, so the number that it came from may be a neighbour of the quotient.
+        for near in _neighbours(found.copy()) if dtype == "f8" and len(found) else ():
+            if (dates(found) == wanted).all():
+                break
+            found = np.where(dates(near) == wanted, near, found)
+        result[there] = found
+        return result
+
+    return number
+
+
+def _neighbours(numbers: np.ndarray) -> Iterator[np.ndarray]:
+    for direction in np.inf, -np.inf:
+        yield (near := np.nextafter(numbers, direction))
+        yield np.nextafter(near, direction)
+
+
+def _plainly(variable: Variable) -> Variable:
+    dtype, attrs = variable.dtype, variable.attrs
+    if dtype.kind in "cVO":
+        raise ValueError(
+            f"{variable.name!r} holds {dtype}, for which netCDF has no type. Export to Zarr, or "
+            "select the other tensors."
+        )
+    if dtype.kind == "b":
+        return variable.mapped(np.asarray, "i1", attrs=attrs | {"dtype": "bool"})
+    if dtype.kind in "mM":
+        unit = np.datetime_data(dtype)[0]
+        unit = unit if unit in _UNITS else "ns" if unit in ("ps", "fs", "as") else "s"
+        exact = np.dtype(f"{dtype.kind}8[{unit}]")
+        coding = {"units": _UNITS[unit], "dtype": str(exact)}
+        if dtype.kind == "M":
+            coding = {
+                "units": f"{_UNITS[unit]} since 1970-01-01",
+                "calendar": "proleptic_gregorian",
+            }
+        attrs = attrs | coding | {"_FillValue": np.int64(_NAT)}
+        return variable.mapped(lambda values: values.astype(exact).view("i8"), "i8", attrs=attrs)
+    if variable.fill is not None:
+        attrs = attrs | {"_FillValue": variable.fill}
+    return variable.mapped(np.asarray, "f4" if dtype == "f2" else dtype, attrs=attrs)

@@ -1,0 +1,95 @@
+"""Reading netCDF files."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from zagged.exchange.netcdf.classic import needed_bytes
+from zagged.exchange.netcdf.decoding import decoded_group
+from zagged.exchange.netcdf.variables import TEXT, Group, Region, Variable
+from zagged.format.nodes import MAX_DEPTH
+from zagged.support.extras import require
+
+LIBRARY = threading.RLock()  # netCDF4 is not thread-safe, even across files
+CACHE_BYTES = 128 << 20  # of decompressed chunks, for all variables of a group
+
+
+@contextmanager
+def open_netcdf(path: str) -> Iterator[Group]:
+    """The variables of a local file can be read until the block ends."""
+    netcdf = require("netCDF4", "netcdf")
+    with open(path, "rb") as raw:
+        needed, size = needed_bytes(raw), os.fstat(raw.fileno()).st_size
+    if size < needed:
+        raise ValueError(f"it is cut off: it has {size:,} of {needed:,} bytes")
+    with _reading("it is not netCDF, or it is damaged"):
+        file = netcdf.Dataset(path)
+    try:
+        with _reading("it is damaged"):
+            file.set_auto_maskandscale(False)
+            file.set_auto_chartostring(False)
+            group = _group(file, 0)
+        yield group
+    finally:
+        with LIBRARY:
+            file.close()
+
+
+@contextmanager
+def _reading(trouble: str) -> Iterator[None]:
+    try:
+        with LIBRARY:
+            yield
+    except (OSError, RuntimeError, AttributeError) as error:  # each is the library's way to fail
+        raise ValueError(f"{trouble} ({getattr(error, 'strerror', None) or error})") from error
+
+
+def _group(group: Any, depth: int) -> Group:
+    if depth > MAX_DEPTH // 2:
+        raise ValueError(f"its groups are nested more than {MAX_DEPTH // 2} deep")
+    cache = 0 if group.data_model.startswith("NETCDF3") else CACHE_BYTES
+    stored = {
+        name: _variable(name, variable, cache // len(group.variables))
+        for name, variable in group.variables.items()
+    }
+    result = decoded_group(stored, group.__dict__)
+    result.groups = {name: _group(child, depth + 1) for name, child in group.groups.items()}
+    return result
+
+
+def _variable(name: str, stored: Any, cache: int) -> Variable:
+    encoding: dict[str, Any] = {}
+    datatype = stored.datatype
+    if stored.dtype is str:
+        dtype: Any = TEXT
+    elif isinstance(datatype, np.dtype) or hasattr(datatype, "enum_dict"):
+        dtype = stored.dtype.newbyteorder("=")
+        if not isinstance(datatype, np.dtype):
+            encoding["enum"] = {"name": datatype.name, "values": datatype.enum_dict}
+    else:
+        raise ValueError(
+            f"the variable {name!r} has the user-defined type {datatype.name!r}, which no tensor "
+            "or Zarr array holds. Open the file with xarray, convert or drop it, and ingest that."
+        )
+    if cache and isinstance(chunks := stored.chunking(), list):
+        stored.set_var_chunk_cache(size=cache)
+        encoding["chunksizes"] = chunks
+        filters = stored.filters()
+        if filters.get("zlib"):
+            encoding |= {key: filters[key] for key in ("zlib", "complevel", "shuffle")}
+
+    def read(region: Region) -> np.ndarray:
+        try:
+            with LIBRARY:
+                return np.asarray(stored[region or ...], dtype)
+        except (OSError, RuntimeError, IndexError) as error:
+            raise ValueError(f"the variable {name!r} is damaged ({error})") from error
+
+    origin = {"encoding": encoding}
+    return Variable(name, stored.dimensions, stored.shape, dtype, read, stored.__dict__, origin)

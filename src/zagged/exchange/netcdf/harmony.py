@@ -1,0 +1,118 @@
+"""Making a variable of one source agree with what other sources gave: units, dtype, fill value."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zagged.engine.casting import cast
+from zagged.exchange.netcdf.decoding import has_dates
+from zagged.exchange.netcdf.variables import TEXT, Variable, blank, missing
+from zagged.support.extras import require
+
+_CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+
+
+class Cell(NamedTuple):
+    """How values are held."""
+
+    dtype: np.dtype
+    fill: Any = None
+
+
+def converted(values: np.ndarray, old: Cell, new: Cell) -> np.ndarray:
+    """The same values, missing in the same places, or an error."""
+    if old.dtype.kind == "S" and new.dtype.kind == "T":
+        return np.strings.decode(values, "utf-8").astype(TEXT)
+    if old.fill is None and new.fill is None:
+        return cast(values, new.dtype)
+    gaps = missing(values, old.fill)
+    real = cast(values[~gaps], new.dtype)
+    if new.fill is not None and (real == new.fill).any():
+        raise ValueError(f"the value {new.fill} would pass for a missing one")
+    if gaps.any() and new.fill is None and new.dtype.kind in "biu":
+        raise ValueError(f"{new.dtype} cannot hold missing values")
+    result = np.full(values.shape, blank(*new))
+    result[~gaps] = real
+    return result
+
+
+def holds(cell: Cell, given: Cell, blocks: Callable[[], Iterable[np.ndarray]]) -> bool:
+    """Whether these values can be held so, without even being rounded."""
+    if given == cell:
+        return True
+    try:
+        for block in blocks():
+            found = converted(block, given, cell)
+            if block.dtype.kind in "fc" and not ((found == block) | np.isnan(block)).all():
+                return False
+    except (ValueError, TypeError):
+        return False
+    return True
+
+
+def wider(cell: Cell, other: Cell) -> list[Cell]:
+    """Ways that may hold the values of both, the narrowest first."""
+    kinds = {cell.dtype.kind, other.dtype.kind}
+    if kinds == {"S", "T"}:
+        return [Cell(TEXT)]
+    if not kinds <= set("biufc"):
+        return [Cell(np.result_type(cell.dtype, other.dtype))] if len(kinds) == 1 else []
+    both = np.result_type(cell.dtype, other.dtype)
+    if both.kind not in "iu":
+        return [Cell(both), Cell(np.result_type(both, "f8"))]
+    double = np.dtype(f"i{min(2 * both.itemsize, 8)}")
+    return [Cell(both, cell.fill), Cell(both, other.fill), Cell(double, np.iinfo(double).min)]
+
+
+def in_units(variable: Variable, attrs: Mapping[str, Any]) -> Callable[[np.ndarray], Any] | None:
+    """How to give a variable's times the units in `attrs`; None if it has them.
+
+    Any other difference of units raises.
+    """
+    own, wanted = variable.attrs.get("units"), attrs.get("units")
+    dated = has_dates(attrs) and has_dates(variable.attrs)
+    if dated and _calendar(attrs) != _calendar(variable.attrs):
+        raise ValueError(
+            f"{variable.name!r} has the calendar {_calendar(variable.attrs)!r}, but "
+            f"{_calendar(attrs)!r} in the data before it. Convert it first."
+        )
+    if own is None or wanted is None or str(own).strip() == str(wanted).strip():
+        return None
+    if not dated:
+        raise ValueError(
+            f"{variable.name!r} has the units {own!r}, but {wanted!r} in the data before it. "
+            "Convert it first."
+        )
+    return partial(_redated, variable.fill, own, wanted, _calendar(attrs))
+
+
+def differences(attrs: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that are not as in `known`, with None for each that is lacking."""
+    if attrs == known:
+        return {}
+    return {
+        name: attrs.get(name)
+        for name in {**known, **attrs}
+        if attrs.get(name) != known.get(name)
+        and json.dumps(attrs.get(name)) != json.dumps(known.get(name))  # NaN
+    }
+
+
+def _calendar(attrs: Mapping[str, Any]) -> str:
+    name = str(attrs.get("calendar", "standard")).lower()
+    return _CALENDARS.get(name, name)
+
+
+def _redated(fill: Any, old: str, new: str, calendar: str, values: np.ndarray) -> np.ndarray:
+    cftime = require("cftime", "netcdf")
+    result, there = np.full(values.shape, np.nan), ~missing(values, fill)
+    if there.any():
+        result[there] = cftime.date2num(
+            cftime.num2date(values[there], old, calendar), new, calendar
+        )
+    return result

@@ -1,0 +1,119 @@
+"""Reading xarray objects, decoded or not."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from zagged.exchange.netcdf.decoding import FILLS, PACKING, decoded_group
+from zagged.exchange.netcdf.variables import TEXT, Group, Region, Variable
+
+_RECORDED = (*FILLS, *PACKING, "_Unsigned", "_Encoding", "units", "calendar", "char_dim_name")
+_STORAGE = ("zlib", "complevel", "shuffle")
+_RELATIONS = ("bounds", "grid_mapping", "climatology", "cell_measures", "formula_terms")
+
+
+def group_of(source: xr.Dataset | xr.DataArray | xr.DataTree) -> Group:
+    if isinstance(source, xr.DataTree):
+        group = group_of(source.to_dataset(inherit=False))
+        group.groups = {name: group_of(child) for name, child in source.children.items()}
+        return group
+    if isinstance(source, xr.DataArray):
+        source = source.to_dataset(name="data" if source.name is None else source.name)
+    for name in (*source.variables, *source.dims):
+        if not isinstance(name, str):
+            raise ValueError(f"the name {name!r} is not a string. Rename it.")
+        if name in source.dims and name in source.indexes and source.indexes[name].nlevels > 1:
+            raise ValueError(f"{name!r} is a MultiIndex. Call reset_index({name!r}) first.")
+    variables, attrs = xr.conventions.encode_dataset_coordinates(source)
+    return decoded_group({name: _variable(name, v) for name, v in variables.items()}, attrs)
+
+
+def _variable(name: str, source: xr.Variable) -> Variable:
+    given = source.encoding
+    encoding = {key: given[key] for key in (*_RECORDED, *_STORAGE) if given.get(key) is not None}
+    if "dtype" in given and np.dtype(given["dtype"]).kind in "iufS":
+        encoding["dtype"] = np.dtype(given["dtype"]).str
+    if source.chunks:
+        encoding["chunksizes"] = [max(sizes) for sizes in source.chunks]
+    attrs = {key: given[key] for key in _RELATIONS if key in given} | source.attrs
+    numpy = isinstance(source.dtype, np.dtype)
+    dtype = np.dtype(source.dtype if numpy else np.asarray(source[(slice(1),) * source.ndim]).dtype)
+    dtype = TEXT if dtype.kind in "UT" else dtype.newbyteorder("=")
+
+    def read(region: Region) -> np.ndarray:
+        return np.asarray(source[region].values, dtype)
+
+    dims = tuple(map(str, source.dims))
+    variable = Variable(name, dims, source.shape, dtype, read, attrs, {"encoding": encoding})
+    if dtype.kind == "O":
+        return _of_objects(variable, encoding)
+    if dtype.kind == "V":
+        raise ValueError(f"{name!r} has the structured dtype {dtype}. Split it into variables.")
+    return _integers_again(variable, encoding) if dtype.kind == "f" else variable
+
+
+def _integers_again(variable: Variable, encoding: dict[str, Any]) -> Variable:
+    """Undo the conversion to floats that masking needed, if the values are still integers."""
+    dtype = np.dtype(encoding.get("dtype", "f8"))
+    fills = [encoding[name] for name in FILLS if name in encoding]
+    if dtype.kind not in "iu" or not fills or encoding.keys() & {*PACKING, "_Unsigned"}:
+        return variable
+    fill = np.ravel(fills[0])[0]
+
+    def convert(values: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return np.where(np.isnan(values), fill, values).astype(dtype)
+
+    for block in variable.blocks():
+        if not np.where(np.isnan(block), convert(block) == fill, convert(block) == block).all():
+            return variable
+        if (block == fill).any():
+            return variable
+    return variable.mapped(convert, dtype, attrs=variable.attrs | {"_FillValue": dtype.type(fill)})
+
+
+def _of_objects(variable: Variable, encoding: dict[str, Any]) -> Variable:
+    """Strings, byte strings or cftime dates, with NaN or None where they are missing."""
+    import pandas as pd
+
+    types: set[type] = set()
+    width, example = 1, None
+    for block in variable.blocks():
+        values = block[~pd.isna(block)].tolist()
+        types.update(map(type, values))
+        width = max([width, *(len(value) for value in values if isinstance(value, bytes))])
+        example = values[0] if values else example
+
+    def filled(instead: Any, dtype: Any) -> Variable:
+        return variable.mapped(lambda values: np.where(pd.isna(values), instead, values), dtype)
+
+    stored_as_bytes = encoding.get("dtype", "").startswith("|S") and "_Encoding" not in encoding
+    if all(issubclass(kind, bytes) for kind in types) and (types or stored_as_bytes):
+        return filled(b"", f"S{width}")
+    if all(issubclass(kind, str) for kind in types):
+        return filled("", TEXT)
+    if all(kind.__module__.startswith("cftime") for kind in types):
+        return _of_cftime(variable, example, encoding)
+    names = ", ".join(sorted(kind.__name__ for kind in types))
+    raise ValueError(f"{variable.name!r} holds objects of type {names}. Give it a NumPy dtype.")
+
+
+def _of_cftime(variable: Variable, example: Any, encoding: dict[str, Any]) -> Variable:
+    import cftime
+    import pandas as pd
+
+    units = encoding.pop("units", f"seconds since {example.year:04}-01-01")
+    calendar = encoding.pop("calendar", example.calendar)
+    encoding.pop("dtype", None)
+
+    def numbers(values: np.ndarray) -> np.ndarray:
+        result, there = np.full(values.shape, np.nan), ~np.asarray(pd.isna(values))
+        if there.any():
+            result[there] = cftime.date2num(values[there], units, calendar)
+        return result
+
+    attrs = variable.attrs | {"units": units, "calendar": calendar}
+    return variable.mapped(numbers, "f8", attrs=attrs)

@@ -1,0 +1,99 @@
+"""Naming and opening the sources of an import. Remote files are fetched ahead, on threads."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import shutil
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from zagged.exchange.job import Import
+from zagged.exchange.netcdf.files import open_netcdf
+from zagged.exchange.netcdf.objects import group_of
+from zagged.exchange.netcdf.variables import Group
+from zagged.links.urls import scheme, shown
+
+AHEAD = 8  # remote files
+
+
+class Source(NamedTuple):
+    name: str  # for the `source` tensor
+    place: str  # for messages
+    open: Callable[[], AbstractContextManager[Group]]
+    path: str = ""  # where it goes, below the import's path
+
+
+@contextmanager
+def sources_of(job: Import) -> Iterator[Iterator[Source]]:
+    places = [shown(s) if isinstance(s, str) else _place(s, i) for i, s in enumerate(job.sources)]
+    with tempfile.TemporaryDirectory() as folder:
+        pool = ThreadPoolExecutor(AHEAD, "zagged-fetch")
+
+        def opener(number: int, source: Any) -> Callable[[], AbstractContextManager[Group]]:
+            if not isinstance(source, str):
+                return partial(_of_object, source)
+            if not scheme(source):
+                return partial(open_netcdf, source)
+            path = os.path.join(folder, str(number))
+            return partial(_of_fetched, pool.submit(download, job, source, path), path)
+
+        def each() -> Iterator[Source]:
+            ahead: deque[Source] = deque()
+            for number, name in enumerate(short_names(places)):
+                ahead.append(Source(name, places[number], opener(number, job.sources[number])))
+                if len(ahead) > AHEAD:
+                    yield ahead.popleft()
+            yield from ahead
+
+        try:
+            yield each()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def short_names(places: list[str]) -> list[str]:
+    """The last part of each path, or as many parts as tell those of the same name apart."""
+    by_name: dict[str, set[str]] = {}
+    for place in places:
+        by_name.setdefault(posixpath.basename(place), set()).add(place)
+    shared = {name: _shared_parts(same) for name, same in by_name.items()}
+    return ["/".join(p.split("/")[shared[posixpath.basename(p)] :]) for p in places]
+
+
+def _shared_parts(places: set[str]) -> int:
+    """How many leading folders they have in common."""
+    folders = zip(*(place.split("/")[:-1] for place in places), strict=False)
+    return sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, folders))
+
+
+def download(job: Import, url: str, path: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with job.open(url) as remote, open(path, "wb") as local:
+        shutil.copyfileobj(remote, local, 8 << 20)
+
+
+def _place(source: Any, number: int) -> str:
+    return shown(str(source.encoding.get("source") or f"{type(source).__name__} {number + 1}"))
+
+
+@contextmanager
+def _of_object(source: Any) -> Iterator[Group]:
+    yield group_of(source)
+
+
+@contextmanager
+def _of_fetched(fetch: Future[None], path: str) -> Iterator[Group]:
+    try:
+        fetch.result()
+        with open_netcdf(path) as group:
+            yield group
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(path)

@@ -1,0 +1,156 @@
+"""Finding the rows of CF contiguous and indexed ragged arrays, and of groups of observations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from zagged.exchange.netcdf.grouping import STEP, Groups, RowsOf, regrouped, tally
+from zagged.exchange.netcdf.layout import Layout
+from zagged.exchange.netcdf.variables import Group, Variable, missing
+from zagged.format.nodes import Computed, dump_json
+from zagged.support.text import some
+
+Note = Callable[[str], None]
+
+COUNT, INDEX = "sample_dimension", "instance_dimension"
+
+
+def marked(group: Group, attribute: str) -> list[Variable]:
+    """The count or the index variables."""
+    return [
+        variable
+        for variable in group.variables.values()
+        if isinstance(variable.attrs.get(attribute), str)
+        and variable.ndim == 1
+        and variable.dtype.kind in "iuf"
+    ]
+
+
+def row_dims(group: Group) -> list[str]:
+    """The dimensions that CF attributes give rows, the one to prefer first."""
+    counts = marked(group, COUNT)
+    counted = {count.attrs[COUNT] for count in counts}
+    lowest_first = sorted((count.dims[0] for count in counts), key=lambda dim: dim not in counted)
+    indexes = sorted(marked(group, INDEX), key=lambda index: -index.shape[0])
+    return [*lowest_first, *(index.attrs[INDEX] for index in indexes)]
+
+
+def cf_layout(group: Group, row_dim: str, note: Note, stack: ExitStack) -> Layout:
+    lengths: dict[str, np.ndarray] = {}
+    computed = {}
+    count = group.sizes.get(row_dim)
+    for variable in marked(group, COUNT):
+        if variable.dims == (row_dim,):
+            counts = _whole_numbers(variable, variable[...], 0)
+            dim = _counted_dim(group, variable, int(counts.sum()), note)
+            if dim not in lengths:
+                lengths[dim], computed[variable.name] = counts, _computed("count", dim, variable)
+            elif not np.array_equal(counts, lengths[dim]):
+                raise ValueError(f"two variables count {dim!r}, and {variable.name!r} disagrees")
+    for variable in marked(group, INDEX):
+        dim = variable.dims[0]
+        if variable.attrs[INDEX] != row_dim or dim == row_dim:
+            continue
+        rows_of = _index_reader(group, variable, count)
+        counts, ordered = tally(rows_of, variable.shape[0], count or 0)
+        if dim not in lengths:
+            lengths[dim], count = counts, len(counts)
+            if not ordered:
+                group = _sorted(group, dim, rows_of, counts, stack)
+        elif not ordered or not np.array_equal(counts, lengths[dim]):
+            continue  # it says something else than the counts, so it is data
+        computed[variable.name] = _computed("index", dim, variable)
+    return Layout.of(group, row_dim, count or 0, lengths, {}, computed)
+
+
+def grouped_layout(group: Group, names: tuple[str, ...], row_dim: str, stack: ExitStack) -> Layout:
+    """A row for each distinct value of the named variables, in order of first appearance."""
+    keys = [group.variables[name] for name in names]
+    if len({key.dims for key in keys}) > 1 or keys[0].ndim != 1:
+        raise ValueError(f"to group by {some(names)}, each must have the same, single dimension")
+    if row_dim in group.sizes:
+        raise ValueError(f"the rows need a new dimension, and there is a {row_dim!r} already")
+    (dim,), groups = keys[0].dims, Groups(keys)
+    lengths, ordered = tally(groups, keys[0].shape[0])
+    per_row = {
+        key.name: replace(key.holding(values), dims=(row_dim,))
+        for key, values in zip(keys, groups.values(), strict=True)
+    }
+    group = replace(group, variables=group.variables | per_row)
+    if not ordered:
+        group = _sorted(group, dim, groups, lengths, stack)
+    return Layout.of(group, row_dim, len(lengths), {dim: lengths}, {}, {})
+
+
+def _computed(role: str, dim: str, variable: Variable) -> Computed:
+    attrs = {name: value for name, value in variable.attrs.items() if name != COUNT}
+    dtype = variable.dtype if variable.dtype.kind in "iu" else np.dtype("i8")
+    return Computed(role, dim, dtype.newbyteorder("<").str, dump_json(attrs))  # type: ignore[arg-type]
+
+
+def _whole_numbers(variable: Variable, values: np.ndarray, for_missing: int) -> np.ndarray:
+    gaps = missing(values, variable.fill)
+    values = np.where(gaps, 0, values)
+    wrong = (values < 0) | (values != np.floor(values)) | (values >= np.float64(1 << 48))
+    if wrong.any():
+        raise ValueError(f"{variable.name!r} holds {values[wrong][0]}, which counts nothing")
+    return np.where(gaps, for_missing, values.astype(np.int64))
+
+
+def _counted_dim(group: Group, variable: Variable, total: int, note: Note) -> str:
+    named, sizes = variable.attrs[COUNT], group.sizes
+    del sizes[variable.dims[0]]
+    if sizes.get(named) == total:
+        return named
+    fitting = [dim for dim, length in sizes.items() if length == total]
+    said = f"the counts in {variable.name!r} add up to {total:,}, but {named!r} " + (
+        f"has the length {sizes[named]:,}" if named in sizes else "is no variable's dimension"
+    )
+    if len(fitting) == 1:
+        note(f"{said[0].upper()}{said[1:]}. They were taken to count {fitting[0]!r}, which fits.")
+        return fitting[0]
+    if named not in sizes and not total:
+        return named
+    raise ValueError(
+        f"{said}, and {f'each of {some(fitting)}' if fitting else 'no other dimension'} fits. "
+        f"Correct the counts or their attribute {COUNT}."
+    )
+
+
+def _index_reader(group: Group, index: Variable, count: int | None) -> RowsOf:
+    dim, limit = index.dims[0], count if count is not None else max(index.shape[0], STEP)
+    others = [v for v in _along(group.variables, dim) if v.name not in (index.name, dim)]
+
+    def rows_of(start: int, stop: int) -> np.ndarray:
+        rows = _whole_numbers(index, index[start:stop], -1)
+        if rows.max() >= limit:
+            raise ValueError(
+                f"{index.name}[{start + rows.argmax()}] is {rows.max()}, but "
+                f"{index.attrs[INDEX]!r} is numbered from 0 to {limit - 1}"
+            )
+        # CF leaves room for observations to come, in which the index and all data are missing.
+        for variable in others if rows.min() < 0 else ():
+            if not missing(variable[start:stop][rows < 0], variable.fill).all():
+                raise ValueError(
+                    f"{index.name!r} is missing where {variable.name!r} has values, "
+                    "so those belong to no row"
+                )
+        return rows
+
+    return rows_of
+
+
+def _along(variables: Mapping[str, Variable], dim: str) -> list[Variable]:
+    return [variable.fronted(dim) for variable in variables.values() if dim in variable.dims]
+
+
+def _sorted(
+    group: Group, dim: str, rows_of: RowsOf, lengths: np.ndarray, stack: ExitStack
+) -> Group:
+    along = _along(group.variables, dim)
+    moved = regrouped(along, rows_of, lengths, stack) if along else []
+    return replace(group, variables=group.variables | {v.name: v for v in moved})

@@ -1,0 +1,155 @@
+"""The rows of a dataset that zagged exported, as they were."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from zagged.engine.casting import cast
+from zagged.engine.kinds import get_kind
+from zagged.engine.samples import Samples
+from zagged.exchange.exported import ATTRIBUTE, PROVENANCE, Exported
+from zagged.exchange.netcdf.cuts import Cut, Values
+from zagged.exchange.netcdf.harmony import Cell
+from zagged.exchange.netcdf.layout import Layout
+from zagged.exchange.netcdf.variables import Group, Variable
+from zagged.format.nodes import Computed, dump_json
+from zagged.format.schema import Schema
+
+
+def exported_layout(group: Group, note: Callable[[str], None]) -> Layout | None:
+    """None unless the group is an export whose rows are still as its description says."""
+    if ATTRIBUTE not in group.attrs:
+        return None
+    exported = Exported.parse(group.attrs.pop(ATTRIBUTE))
+    for name in PROVENANCE:
+        group.attrs.pop(name, None)
+    for name, names in exported.as_json.items():
+        attrs = group.variables[name].attrs if name in group.variables else group.attrs
+        for attr in names if name == "" or name in group.variables else ():
+            if isinstance(attrs.get(attr), str):
+                attrs[attr] = json.loads(attrs[attr])
+    try:
+        return _layout(group, exported)
+    except (LookupError, TypeError):
+        note("The source was changed after zagged exported it, so it was read as any other.")
+        return None
+
+
+def _layout(group: Group, exported: Exported) -> Layout:
+    sizes, variables = group.sizes, group.variables
+    count = sizes[exported.row_dim] if exported.tensors else 0
+    joined, padded, of_items = {}, {}, {}
+    for dim, name in exported.sizes.items():
+        variable = variables[name]
+        if variable.ndim == 2:
+            of_items[dim] = variable
+            continue
+        lengths = cast(variable[...], np.dtype(np.int64))
+        if "sample_dimension" in variable.attrs:
+            joined[dim] = lengths
+            if sizes.get(dim, 0) != lengths.sum():
+                raise IndexError(dim)
+        dim = f"{dim}_padded" if dim in joined else dim
+        padded[dim] = lengths
+        if lengths.min(initial=0) < 0 or lengths.max(initial=0) > sizes.get(dim, np.inf):
+            raise IndexError(dim)
+    added = exported.variables - exported.tensors.keys()
+    rest = replace(group, variables={n: v for n, v in variables.items() if n not in added})
+    layout = Layout.of(rest, exported.row_dim, count, joined, padded, {})
+    layout.origin = exported.origin
+    layout.key = tuple(exported.key) if layout.tensors.keys() >= set(exported.key) else ()
+    for name, (role, dim, dtype, attrs) in exported.computed.items():
+        role_name: Any = {"count": "count", "index": "index"}[role]
+        layout.computed[name] = Computed(role_name, dim, np.dtype(dtype).str, dump_json(attrs))
+    for name, cut in layout.tensors.items():
+        if name not in exported.tensors:
+            continue
+        column, flags = exported.tensors[name], exported.present.get(name)
+        schema = column.schema(name)
+        shown = get_kind(schema.kind).view_attrs(schema)
+        attrs = {k: v for k, v in cut.variable.attrs.items() if k not in shown}
+        variable = replace(cut.variable, attrs=attrs, origin=column.origin)
+        present = variables[flags][...].astype(bool) if flags in variables else None
+        layout.tensors[name] = _Restored(
+            variable, cut.lengths, cut.offsets, schema, present, of_items
+        )
+    return layout
+
+
+@dataclass(slots=True)
+class _Restored(Cut):
+    declared: Schema = field(default_factory=Schema)
+    present: np.ndarray | None = None
+    item_sizes: dict[str, Variable] = field(default_factory=dict)  # each as (row, item)
+
+    def __post_init__(self) -> None:
+        schema, dtype = self.declared, self.declared.numpy_dtype
+        if (
+            schema.kind == "array"
+            and dtype is not None
+            and _family(dtype) != _family(self.variable.dtype)
+        ):
+            # Its attributes made readers decode it.
+            self.declared = schema.replace(dtype=Cut.schema(self, "x").dtype, fill=None)
+
+    @property
+    def dims(self) -> dict[str, int | None]:
+        schema = self.declared
+        return ({schema.sequence: None} if schema.sequence else {}) | dict(schema.dims or ())
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(np.dtype(self.declared.numpy_dtype), self.declared.fill_value)
+
+    def schema(self, name: str) -> Schema:
+        return self.declared
+
+    def rows(self, start: int, stop: int) -> Values:
+        values = Cut(self.variable, self.lengths, self.offsets).rows(start, stop)
+        present = np.ones(stop - start, bool) if self.present is None else self.present[start:stop]
+        schema = self.declared
+        if isinstance(values, Samples) and schema.kind == "array" and not schema.sequence:
+            kept = values if present.all() else values[present]
+            return Samples(self._cast(kept._raveled()), kept._extents, present)
+        return [
+            self._row(value, row) if there else None
+            for row, (value, there) in enumerate(zip(values, present.tolist(), strict=True), start)
+        ]
+
+    def _row(self, value: Any, row: int) -> Any:
+        if not self.declared.sequence:
+            return self._sample(value)
+        sizes = [
+            self.item_sizes[dim][row : row + 1][0] if length is None else None
+            for dim, length in self.declared.dims or ()
+        ]
+        items = np.asarray(value)
+        return [
+            self._sample(items[(i, *(slice(None if n is None else n[i]) for n in sizes), ...)])
+            for i in range(len(items))
+        ]
+
+    def _sample(self, value: Any) -> Any:
+        kind = self.declared.kind
+        if kind in ("text", "json"):
+            return json.loads(value.item()) if kind == "json" else value.item()
+        if kind == "bytes":
+            return np.asarray(value, np.uint8).tobytes()
+        if isinstance(value, Variable):
+            return value.mapped(self._cast, self.cell.dtype)
+        return get_kind(kind).portable(self._cast(value), self.declared)
+
+    def _cast(self, values: np.ndarray) -> np.ndarray:
+        dtype, fill = self.cell
+        if fill is not None and values.dtype.kind == "f":
+            values = np.where(np.isnan(values), fill, values)
+        return cast(values, dtype)
+
+
+def _family(dtype: np.dtype) -> str:
+    return "n" if dtype.kind in "biufc" else dtype.kind

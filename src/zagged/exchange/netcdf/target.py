@@ -1,0 +1,200 @@
+"""Writing the rows of any number of sources into one dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from zagged.engine import declare
+from zagged.engine.columns import WINDOW
+from zagged.engine.rows import Rows
+from zagged.exchange.description import add_tensor, default_key
+from zagged.exchange.job import Import
+from zagged.exchange.netcdf import arrays, provenance
+from zagged.exchange.netcdf.columns import Piece, fitted, with_samples
+from zagged.exchange.netcdf.cuts import Cut
+from zagged.exchange.netcdf.decoding import decoded
+from zagged.exchange.netcdf.grouping import spans
+from zagged.exchange.netcdf.harmony import in_units
+from zagged.exchange.netcdf.layout import Part
+from zagged.exchange.netcdf.variables import BLOCK_BYTES, Variable, same_values
+from zagged.format.nodes import Node, dump_json, join, load_json
+from zagged.support.text import byte_size, some
+
+MAX_REPEATED = 1 << 30  # bytes that a variable without rows may take once each row has a copy
+
+
+class Target:
+    """All that it knows is in the transaction, so undoing a write needs nothing more."""
+
+    def __init__(self, job: Import) -> None:
+        self.job = job
+        self._workspace, self._path = job.tx._workspace, job.path
+        node = self._workspace.get(job.path)
+        self.is_new = node is None or node.type != "dataset"
+        options = job.options
+        self._names_sources = bool(
+            len(job.sources) > 1 or options.key or options.append or options.upsert
+        )
+
+    def write(self, parts: Sequence[Part]) -> None:
+        workspace, path = self._workspace, self._path
+        self._open(parts)
+        provenance.make_room(workspace, path, parts)
+        pieces = self._pieces(parts)
+        self._declare(pieces)
+        before = provenance.named(workspace, path)
+        passive = provenance.columns(workspace, path, parts, self._names_sources)
+        columns = {
+            name: fitted(workspace, join(path, name), found)
+            for name, found in pieces.items()
+            if name not in passive
+        }
+        count, report = sum(part.count for part in parts), self.job.report
+        if self.job.options.upsert:  # a row is replaced: what its source lacks becomes absent
+            for node in workspace.tensors(path):
+                if "encoding" in load_json(node.origin) and node.name not in passive:
+                    columns.setdefault(node.name, [None] * count)
+        done = report.added + report.updated + report.unchanged
+        if count:
+            self.job.write(columns | passive, passive=tuple(passive))
+        if report.added + report.updated + report.unchanged - done < count:
+            self.job.note("Some rows of the sources had the same key. The last of each was kept.")
+        for role, name in provenance.named(workspace, path).items():
+            node = workspace.require(join(path, name), "tensor")
+            if role not in before and not len(node.indexes["samples"]):
+                workspace.remove(node.path)
+
+    @property
+    def _node(self) -> Node:
+        return self._workspace.require(self._path, "dataset")
+
+    def _open(self, parts: Sequence[Part]) -> None:
+        workspace, layout = self._workspace, parts[0].layout
+        existing = workspace.get(self._path)
+        is_new = existing is None or existing.type != "dataset"
+        if is_new:
+            default_key(self.job, layout.key)
+        self.job.dataset(layout.row_dim, layout.attrs)
+        node = self._node
+        if is_new:
+            workspace.put(node := node.replace(origin=dump_json(layout.origin)))
+        for part in parts:
+            for name in node.key:
+                if name not in part.layout.tensors and name not in part.layout.arrays:
+                    raise ValueError(
+                        f"the key names {name!r}, which is not among the variables: "
+                        f"{some([*part.layout.tensors, *part.layout.arrays], 20)}"
+                    )
+            roles = {(known.role, known.dim) for known in node.computed.values()}
+            for name, computed in part.layout.computed.items():
+                is_free = name not in node.computed and not workspace.get(join(self._path, name))
+                if is_free and (computed.role, computed.dim) not in roles:
+                    workspace.put(node := node.replace(computed=node.computed | {name: computed}))
+
+    def _pieces(self, parts: Sequence[Part]) -> dict[str, list[Piece]]:
+        """The samples of each tensor. Variables without rows become arrays if all agree on them."""
+        nodes = {node.name: node for node in self._workspace.children(self._path)}
+        names = dict.fromkeys(name for part in parts for name in part.columns)
+        imported = [n for n, node in nodes.items() if node.type == "array" and node.origin != b"{}"]
+        shared = dict.fromkeys(
+            [*(name for part in parts for name in part.layout.arrays), *imported]
+        )
+        for name in [*(name for name in names if name in nodes and name not in shared), *shared]:
+            node = nodes.get(name)
+            if node is not None and node.type == "tensor":
+                names[name] = None
+            elif name in names or name in self._node.key or not self._shared(name, node, parts):
+                names[name] = None
+                if node is not None:
+                    self._to_tensor(self._workspace.require(node.path, "array"))
+        return {name: [self._piece(name, part) for part in parts] for name in names}
+
+    def _shared(self, name: str, node: Node | None, parts: Sequence[Part]) -> bool:
+        """Whether all rows have the same variable, in which case it is now a plain array."""
+        workspace = self._workspace
+        given = [part.layout.arrays.get(name) for part in parts]
+        if node is None:
+            first = given[0] if not self._node.indexes["rows"].summary.length else None
+        else:
+            first = decoded(arrays.stored(workspace, workspace.require(node.path, "array")))
+        if first is None:
+            return False
+        for variable in given:
+            if variable is None or in_units(variable, first.attrs):
+                return False
+            if variable is not first and not same_values(variable, first):
+                return False
+        if node is None:
+            arrays.create(workspace, self._path, first, parts[0].layout.arrays.values())
+            arrays.fill(workspace, join(self._path, name), first, {}, lambda _: None)
+            self.job.report.arrays += 1
+        return True
+
+    def _to_tensor(self, array: Node) -> None:
+        """Give each row that is there a copy of the array."""
+        workspace, rows = self._workspace, Rows(self._node.indexes["rows"])
+        variable = decoded(arrays.stored(workspace, array))
+        cut = self._repeated(variable, len(rows))
+        workspace.remove(array.path)
+        if self.is_new:
+            self.job.report.arrays -= 1
+        add_tensor(self.job, array.name, cut.schema(array.name), variable.origin, variable.attrs)
+        node = workspace.require(array.path, "tensor")
+        step = min(max(BLOCK_BYTES // max(variable.nbytes, 1), 1), WINDOW)
+        for start, stop in spans(len(rows), step):
+            node = with_samples(
+                workspace, node, rows.ids(range(start, stop)), cut.rows(start, stop)
+            )
+        workspace.put(node)
+
+    def _piece(self, name: str, part: Part) -> Piece:
+        if name in part.columns:
+            return Piece(part.count, part.layout.tensors[name], part.columns[name])
+        if name not in part.layout.arrays:
+            return Piece(part.count)
+        cut = self._repeated(part.layout.arrays[name], part.layout.count)
+        return Piece(part.count, cut, cut.rows(0, part.count))
+
+    def _repeated(self, variable: Variable, count: int) -> Cut:
+        if variable.nbytes > 1024 and variable.nbytes * count > MAX_REPEATED:
+            raise ValueError(
+                f"{variable.name!r} has no rows and differs between the sources, and a copy in "
+                f"each row would take {byte_size(variable.nbytes * count)}. Import such sources "
+                "to separate paths."
+            )
+        return Cut(variable.repeated("\0row", count))
+
+    def _declare(self, pieces: dict[str, list[Piece]]) -> None:
+        """Create the missing tensors. A dimension whose length differs becomes ragged."""
+        workspace = self._workspace
+        nodes = {node.name: node for node in workspace.tensors(self._path)}
+        schemas = {name: node.schema for name, node in nodes.items()}
+        lengths: dict[str, set[int | None]] = {}
+        firsts = {}
+        for name, found in pieces.items():
+            cuts = [piece.cut for piece in found if piece.cut is not None]
+            if name not in schemas:
+                schemas[name], firsts[name] = cuts[0].schema(name), cuts[0].variable
+            schema = schemas[name]
+            expected = [schema.sequence] * bool(schema.sequence) + [d for d, _ in schema.dims or ()]
+            for axes in {tuple(cut.dims.items()) for cut in cuts}:
+                if schema.dims is not None and [dim for dim, _ in axes] != expected:
+                    raise ValueError(
+                        f"{name!r} has the dimensions ({', '.join(dim for dim, _ in axes)}) in a "
+                        f"row, but ({', '.join(map(str, expected))}) in the data before it"
+                    )
+                for dim, length in axes:
+                    lengths.setdefault(dim, set()).add(length)
+        for schema in schemas.values():
+            for dim, length in schema.dims or ():
+                lengths.setdefault(dim, set()).add(length)
+        for name, schema in schemas.items():
+            dims = schema.dims and tuple(
+                (d, n if len(lengths[d]) == 1 else None) for d, n in schema.dims
+            )
+            if name in firsts:
+                origin, attrs = firsts[name].origin, firsts[name].attrs
+                add_tensor(self.job, name, schema.replace(dims=dims), origin, attrs)
+            elif dims != schema.dims:
+                workspace.put(nodes[name].replace(schema=schema.replace(dims=dims)))
+        declare.check_axes(workspace, self._path)

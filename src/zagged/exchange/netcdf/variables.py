@@ -1,0 +1,174 @@
+"""A source's groups and variables, whatever they are read from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+BLOCK_BYTES = 16 << 20  # how much is read at once
+TEXT = np.dtypes.StringDType()
+
+Region = tuple[slice, ...]  # with a start and a stop for every axis
+
+
+@dataclass(slots=True)
+class Variable:
+    """An array that is read on demand."""
+
+    name: str
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[Region], np.ndarray]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    origin: dict[str, Any] = field(default_factory=dict)  # for `Node.origin`
+    fill: Any = None  # what stands for a missing integer
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        """By slices without a step."""
+        key = () if key is Ellipsis else key if isinstance(key, tuple) else (key,)
+        key += (slice(None),) * (self.ndim - len(key))
+        bounds = [part.indices(n)[:2] for part, n in zip(key, self.shape, strict=True)]
+        if any(stop <= start for start, stop in bounds):
+            return np.empty([max(stop - start, 0) for start, stop in bounds], self.dtype)
+        return self.read(tuple(slice(*pair) for pair in bounds))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def cell_bytes(self) -> int:
+        return 64 if self.dtype.kind in "TO" else self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.cell_bytes
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
+
+    def regions(self, unit: tuple[int, ...] | None = None) -> Iterator[Region]:
+        """Parts of bounded size that cover it in C order, each made of whole `unit`s."""
+        if 0 in self.shape:
+            return
+        steps = self.block_shape(BLOCK_BYTES, unit)
+        grid = [-(-n // step) for n, step in zip(self.shape, steps, strict=True)]
+        for place in np.ndindex(*grid):
+            cells = zip(place, steps, self.shape, strict=True)
+            yield tuple(slice(i * step, min((i + 1) * step, n)) for i, step, n in cells)
+
+    def block_shape(self, limit: int, unit: tuple[int, ...] | None = None) -> list[int]:
+        """A shape of about `limit` bytes, made by shortening the first axes."""
+        steps = [max(length, 1) for length in self.shape]
+        for axis, side in enumerate(unit or (1,) * self.ndim):
+            size = math.prod(steps) * self.cell_bytes
+            if size > limit:
+                steps[axis] = max(limit * steps[axis] // size // side, 1) * side
+        return steps
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        return map(self.read, self.regions())
+
+    def holding(self, values: np.ndarray) -> Variable:
+        """The variable with these values."""
+
+        def read(region: Region) -> np.ndarray:
+            return values[(*region, ...)]
+
+        return Variable(
+            self.name,
+            self.dims,
+            values.shape,
+            values.dtype,
+            read,
+            self.attrs,
+            self.origin,
+            self.fill,
+        )
+
+    def mapped(self, function: Callable[[np.ndarray], Any], dtype: Any, **changes: Any) -> Variable:
+        def read(region: Region) -> np.ndarray:
+            return np.asarray(function(self.read(region)), dtype)
+
+        return replace(self, dtype=np.dtype(dtype), read=read, **changes)
+
+    def fronted(self, dim: str) -> Variable:
+        """With this dimension first."""
+        axis = self.dims.index(dim)
+        if not axis:
+            return self
+
+        def read(region: Region) -> np.ndarray:
+            stored = (*region[1 : axis + 1], region[0], *region[axis + 1 :])
+            return np.moveaxis(self.read(stored), axis, 0)
+
+        dims = (dim, *self.dims[:axis], *self.dims[axis + 1 :])
+        shape = (self.shape[axis], *self.shape[:axis], *self.shape[axis + 1 :])
+        return replace(self, dims=dims, shape=shape, read=read)
+
+    def repeated(self, dim: str, count: int) -> Variable:
+        """With a new first dimension, along which it is the same."""
+
+        def read(region: Region) -> np.ndarray:
+            values = self.read(region[1:])
+            return np.broadcast_to(values, (region[0].stop - region[0].start, *values.shape))
+
+        return replace(self, dims=(dim, *self.dims), shape=(count, *self.shape), read=read)
+
+
+@dataclass
+class Group:
+    variables: dict[str, Variable]
+    attrs: dict[str, Any]
+    origin: dict[str, Any] = field(default_factory=dict)
+    groups: dict[str, Group] = field(default_factory=dict)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {
+            dim: length
+            for variable in self.variables.values()
+            for dim, length in zip(variable.dims, variable.shape, strict=True)
+        }
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in (*self.variables.values(), *self.groups.values()))  # type: ignore[attr-defined]
+
+
+def missing(values: np.ndarray, fill: Any) -> np.ndarray:
+    """Where there is no value."""
+    kind = values.dtype.kind
+    if kind in "fcmM":
+        return np.isnan(values)
+    if kind in "ST":
+        return np.asarray(values == ("" if kind == "T" else b""))
+    return np.zeros(values.shape, bool) if fill is None else np.asarray(values == fill)
+
+
+def blank(dtype: np.dtype, fill: Any) -> np.ndarray:
+    """What stands for no value; zero where nothing does."""
+    if fill is None:
+        fill = {"f": np.nan, "c": np.nan, "m": "NaT", "M": "NaT"}.get(dtype.kind)
+    return np.zeros((), dtype) if fill is None else np.array(fill, dtype)
+
+
+def same_values(a: Variable, b: Variable) -> bool:
+    families = {"n" if v.dtype.kind in "biufc" else v.dtype.kind for v in (a, b)}
+    if a.shape != b.shape or a.dims != b.dims or len(families) > 1:
+        return False
+    for region in a.regions():
+        x, y = a.read(region), b.read(region)
+        gaps = missing(x, a.fill)
+        if (gaps != missing(y, b.fill)).any() or not ((x == y) | gaps).all():
+            return False
+    return True

@@ -1,0 +1,39 @@
+"""A local folder that appears only when it is complete."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from zagged.errors import ExistsError
+from zagged.links.urls import shown
+
+
+@contextmanager
+def new_folder(place: str, replace: bool = False) -> Iterator[str]:
+    """Yield a hidden path nearby, which is renamed to `place` if the block ends well."""
+    above = os.path.dirname(place)
+    while not os.path.isdir(above):
+        above = os.path.dirname(above)
+    folder = os.path.join(above, f".{secrets.token_hex(8)}.partial")
+    old = folder.removesuffix("partial") + "replaced"
+    try:
+        yield folder
+        os.makedirs(os.path.dirname(place), exist_ok=True)
+        if os.path.lexists(place):
+            if not replace:
+                raise ExistsError(f"{shown(place)} was made by someone else meanwhile. Try again.")
+            os.rename(place, old)
+        os.rename(folder, place)
+        if os.name == "posix":
+            descriptor = os.open(os.path.dirname(place), os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(old, ignore_errors=True)

@@ -1,0 +1,74 @@
+"""Moving a Zarr store in, with its chunk bytes as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from zagged.engine.arrays import create_array
+from zagged.engine.chunks import put_chunks, stored_chunks
+from zagged.engine.declare import create_group
+from zagged.errors import ExistsError
+from zagged.exchange.exported import ATTRIBUTE
+from zagged.exchange.job import Import
+from zagged.exchange.zarr.hierarchy import Hierarchy, Member
+from zagged.format.entries import Entries
+from zagged.format.nodes import join
+from zagged.links.urls import shown
+from zagged.support.progress import progress
+
+BATCH_BYTES = 16 << 20
+MAX_BATCH = 1024  # chunks
+ROW_OPTIONS = {"rows", "ragged", "group_by", "append", "key", "upsert"}
+
+
+def ingest(job: Import) -> None:
+    options, rows = job.options, None
+    wants_rows = any(getattr(options, name) for name in ROW_OPTIONS)
+    for url in job.sources:
+        with job.attempt(shown(url)):
+            store = Hierarchy(job, url)
+            members = list(store.members.values())
+            if wants_rows or any(ATTRIBUTE in member.attrs for member in members):
+                from zagged.exchange.zarr.rows import Importer, ingest_rows
+
+                rows = rows or Importer(job)
+                members = ingest_rows(job, rows, store, url)
+            for member in members:
+                if "sample_dimension" in member.attrs and member.document.get("dimension_names"):
+                    way = options.spell(rows=member.document["dimension_names"][0])
+                    job.note(f"This is a CF ragged array. To make rows of it, import it with {way}")
+            with progress("Importing", sum(len(member.chunks) for member in members)) as advance:
+                for member in members:
+                    _copy(job, store, member, advance)
+    if rows is not None:
+        rows.finish()
+
+
+def _copy(job: Import, store: Hierarchy, member: Member, advance: Callable[[int], None]) -> None:
+    workspace, path = job.tx._workspace, join(job.path, member.path).rstrip("/")
+    if member.names is None:
+        create_group(workspace, path, member.attrs)
+        return
+    if workspace.get(path) is not None:
+        raise ExistsError(
+            f"{path or '/'} exists already. Choose another place with {job.options.spell('path')}."
+        )
+    node = create_array(workspace, path, member.stored or member.document)
+    arity, chunks = node.indexes["chunks"].arity, sorted(member.chunks)
+    entries, done, count = [], 0, 2
+    while batch := chunks[done : done + count]:
+        parts = list(store.each(partial(store.chunk, member), [key for _, key in batch]))
+        addresses = [
+            address for (address, _), part in zip(batch, parts, strict=True) if part is not None
+        ]
+        parts = [part for part in parts if part is not None]
+        if parts:
+            entries.append(stored_chunks(workspace.writer, arity, addresses, parts))
+        largest = max(map(len, parts), default=0) + 1
+        done, count = done + len(batch), max(min(BATCH_BYTES // largest, 4 * count, MAX_BATCH), 1)
+        advance(len(batch))
+        if len(entries) >= 256 or (entries and done == len(chunks)):
+            put_chunks(workspace, path, Entries.concat(entries))
+            entries = []
+    job.report.arrays += 1

@@ -1,0 +1,114 @@
+"""The groups of a Zarr store that become datasets: zagged's exports, and those given `rows`."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import warnings
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import zarr
+
+from zagged.engine.arrays import check_codecs
+from zagged.exchange.exported import ATTRIBUTE, Exported
+from zagged.exchange.job import Import
+from zagged.exchange.netcdf.arrays import of_zarr
+from zagged.exchange.netcdf.decoding import decoded_group
+from zagged.exchange.netcdf.importer import Importer
+from zagged.exchange.netcdf.opening import Source
+from zagged.exchange.netcdf.variables import Region, Variable
+from zagged.exchange.zarr.hierarchy import Hierarchy, Member
+from zagged.format.nodes import dump_json, join
+from zagged.links.urls import shown
+
+
+def ingest_rows(job: Import, importer: Importer, store: Hierarchy, url: str) -> list[Member]:
+    """Returns the members that are left to be copied."""
+    left = dict(store.members)
+    groups = [member for member in left.values() if member.names is None]
+    groups = [g for g in groups if ATTRIBUTE in g.attrs or _is_asked_for(job, store, g)] or groups[
+        :1
+    ]
+    place = shown(url.rstrip("/"))
+    for group in groups:
+        arrays = _arrays(store, group)
+        if ATTRIBUTE in group.attrs and not job.options.append and not job.options.upsert:
+            wanted = Exported.parse(group.attrs[ATTRIBUTE])
+            rows = {wanted.row_dim, *wanted.sizes}
+            arrays = {n: a for n, a in arrays.items() if n in wanted.variables or rows & _dims(a)}
+        with tempfile.TemporaryDirectory() as folder:
+            stored = {
+                name: _variable(store, name, array, url, folder) for name, array in arrays.items()
+            }
+            found = decoded_group(stored, group.attrs)
+            importer.add(
+                Source(
+                    os.path.basename(place),
+                    f"the group /{group.path}",
+                    partial(nullcontext, found),
+                    group.path,
+                )
+            )
+            importer.flush()
+        for member in (group, *arrays.values()):
+            del left[member.path]
+    return list(left.values())
+
+
+def _arrays(store: Hierarchy, group: Member) -> dict[str, Member]:
+    return {
+        path.rpartition("/")[2]: member
+        for path, member in store.members.items()
+        if member.names is not None and path and path.rpartition("/")[0] == group.path
+    }
+
+
+def _dims(array: Member) -> set[str]:
+    return set(array.document.get("dimension_names") or ())
+
+
+def _is_asked_for(job: Import, store: Hierarchy, group: Member) -> bool:
+    arrays, options = _arrays(store, group), job.options
+    node = job.tx._workspace.get(join(job.path, group.path).rstrip("/"))
+    return (
+        any(options.rows in _dims(array) for array in arrays.values())
+        or not arrays.keys().isdisjoint(options.group_by + options.key)
+        or (node is not None and node.type == "dataset")
+    )
+
+
+def _variable(store: Hierarchy, name: str, member: Member, url: str, folder: str) -> Variable:
+    check_codecs(member.document, member.path)
+    path = os.path.join(url, member.path)
+    if store.remote:
+        path = os.path.join(folder, name)
+        _download(store, member, path)
+    with warnings.catch_warnings(action="ignore"):  # that v3 has yet to specify some codecs
+        array: Any = zarr.open_array(
+            path, mode="r", zarr_format=3 if store.remote or member.stored else 2
+        )
+
+    def read(region: Region) -> Any:
+        try:
+            return array[region]
+        except RuntimeError as error:
+            raise ValueError(f"the array {name!r} is damaged ({error})") from error
+
+    return of_zarr(name, member.document, array.dtype, read)
+
+
+def _download(store: Hierarchy, member: Member, folder: str) -> None:
+    """As a v3 array whose chunks are files side by side."""
+
+    def fetch(chunk: tuple[tuple[int, ...], str]) -> None:
+        if (data := store.chunk(member, chunk[1])) is not None:
+            with open(os.path.join(folder, ".".join(map(str, ("c", *chunk[0])))), "wb") as file:
+                file.write(data)
+
+    os.mkdir(folder)
+    keys = {"chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}}}
+    with open(os.path.join(folder, "zarr.json"), "wb") as file:
+        file.write(dump_json(member.document | keys))
+    list(store.each(fetch, member.chunks))
