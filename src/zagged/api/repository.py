@@ -80,14 +80,53 @@ class Repository:
         return names.create_name(self._context, self._root, "tags", name, ref)
 
     def delete_branch(self, name: str) -> None:
-        names.delete_name(self._root, "branches", name)
+        names.delete_name(self._context, self._root, "branches", name)
 
     def delete_tag(self, name: str) -> None:
-        names.delete_name(self._root, "tags", name)
+        names.delete_name(self._context, self._root, "tags", name)
 
     def reset(self, branch: str, ref: str) -> str:
         """Point `branch` at `ref`, and return that commit's id. `gc` deletes what nothing keeps."""
         return names.reset(self._context, self._root, branch, ref)
+
+    def diff(self, a: str, b: str) -> Diff:
+        """What changed from `a` to `b`: a mapping by path, which is false if nothing did."""
+        from zagged.history.diff import diff_trees
+
+        context, root = self._context, self._root.read()
+        return diff_trees(*(tree_at(context, root, resolve(context, root, ref)) for ref in (a, b)))
+
+    def merge(
+        self,
+        source: str,
+        into: str = "main",
+        on_conflict: str = "raise",
+        *,
+        message: str | None = None,
+    ) -> str:
+        """Bring what `source` changed into a branch, and return the branch's new head.
+
+        `on_conflict="ours"` settles conflicts for `into`, and `"theirs"` for `source`.
+        """
+        from zagged.history.merge.branches import merge
+
+        return merge(self._context, self._root, source, into, on_conflict, message)
+
+    def revert(
+        self,
+        ref: str,
+        branch: str = "main",
+        on_conflict: str = "raise",
+        *,
+        message: str | None = None,
+    ) -> str:
+        """Undo one commit of a branch with a new one, and return the branch's new head.
+
+        Where later commits changed the same things, `"ours"` keeps those and `"theirs"` does not.
+        """
+        from zagged.history.merge.branches import revert
+
+        return revert(self._context, self._root, ref, branch, on_conflict, message)
 
     def verify(self, links: bool = False) -> Any:
         """Check every stored byte. The report has `ok` and `problems`."""

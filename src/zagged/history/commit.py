@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from zagged.engine.context import Context
@@ -13,13 +11,16 @@ from zagged.engine.workspace import Workspace
 from zagged.errors import ConflictError, ExistsError
 from zagged.format.index import Index
 from zagged.format.index_store import record_of
-from zagged.format.nodes import dump_json
-from zagged.format.records import Commit, Root, commit_name
-from zagged.history.refs import head_of
+from zagged.format.pack_writer import PackWriter
+from zagged.format.records import Root
+from zagged.history.landing import Landing, Proposal, write_commit
+from zagged.history.refs import check_new_name, head_of
 from zagged.history.root import RootFile
-from zagged.version import __version__
 
 FIRST_ID_BLOCK = 1 << 20
+MAX_MESSAGE = 1 << 20
+
+_KEEP_WORK = "The work is still in the transaction: commit(branch='name') puts it on a new branch."
 
 
 def initialise(context: Context, root_file: RootFile) -> None:
@@ -31,63 +32,86 @@ def initialise(context: Context, root_file: RootFile) -> None:
     root_file.create(Root(branches={"main": first}))
 
 
-def write_commit(
-    context: Context,
-    parents: Sequence[str],
-    message: str,
-    nodes: Index,
-    metadata: Mapping[str, Any] | None = None,
-) -> str:
-    """Store a commit record for a node map whose packs are durable."""
-    before = [context.commit(parent) for parent in parents]
-    commit = Commit(
-        parents=tuple(parents),
-        generation=max((parent.generation + 1 for parent in before), default=0),
-        message=message,
-        time=max([time.time_ns() // 1000, *(parent.time + 1 for parent in before)]),
-        writer=__version__,
-        nodes=record_of(nodes),
-        metadata=dump_json(metadata or {}),
-        nonce=secrets.randbits(32),
-    )
-    commit_id, data = commit.encode()
-    context.storage.create(commit_name(commit_id), data)
-    context.packs.cache.put(commit_id, commit, 2 * len(data) + 1000)
-    return commit_id
-
-
 class Draft:
     """A workspace on the head of a branch, and its way to become the next head."""
 
     def __init__(self, context: Context, root_file: RootFile, branch: str, message: str) -> None:
         root_file.check_writable()
+        check_message(message)
+        since = root_file.read()
         self.context = context
         self.root_file = root_file
         self.branch = branch
         self.message = message
-        self.base_id = head_of(root_file.read(), branch)
-        self.ids = RowIds(root_file)
+        self.base_id = head_of(since, branch)
+        self.ids = IdBlocks(root_file)
         self.workspace = Workspace(Tree.at(context, self.base_id), self.ids.take)
+        self._landing = Landing(context, root_file, since, self.workspace.writer)
+        self.objects = self._landing.objects  # what gc must not have deleted, besides its packs
+        self._base = self.workspace.base  # what the changes are measured from
+        self._offered = self._base  # the contents at the latest attempt to commit
 
-    def commit(self, branch: str | None = None, metadata: Mapping[str, Any] | None = None) -> str:
-        """The id of the new commit, or of the base if nothing changed."""
-        target = branch or self.branch
+    def commit(
+        self,
+        branch: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        replay: bool = True,
+    ) -> str:
+        """The id of the new commit, or of the base if nothing changed.
+
+        If the branch has moved, the changes are replayed on its head, or without `replay`
+        ConflictError is raised. After any failure another call commits them at most once.
+        """
+        if landed := self._landing.settle():
+            self.base_id, self._base = landed, self._offered
+        if metadata is not None and not isinstance(metadata, Mapping):
+            raise TypeError(f"metadata is a dict of JSON values, not {type(metadata).__name__}")
+        target = self.branch if branch is None else branch
         nodes = self.workspace.save()
-        if record_of(nodes) == record_of(self.workspace.base.nodes) and branch is None:
+        changed = record_of(nodes) != record_of(self._base.nodes)
+        if not changed and (landed or target == self.branch):
             return self.base_id
-        self.workspace.writer.flush()
-        commit_id = write_commit(self.context, [self.base_id], self.message, nodes, metadata)
+        self._offered = Tree(self.context, nodes, self.workspace.version)
 
-        def advance(root: Root) -> Root:
-            if root.branches.get(target, self.base_id) != self.base_id:
-                raise ConflictError(f"The branch {target!r} has moved.")
-            return self.ids.give_back(root).replace(branches=root.branches | {target: commit_id})
+        def propose(root: Root) -> Proposal:
+            if target not in root.branches:
+                if branch is None:
+                    raise ConflictError(f"The branch {target!r} was deleted. {_KEEP_WORK}")
+                check_new_name(root, target)
+            head = root.branches.get(target, self.base_id)
+            if not changed or head == self._base.commit_id:
+                return Proposal([head], nodes if changed else None)
+            if not replay:
+                raise ConflictError(f"The branch {target!r} has moved. Nothing was committed.")
+            return self._replayed(root, head)
 
-        self.root_file.update(advance)
-        return commit_id
+        root = self.root_file.latest()
+        if root.branches.get(target) != self.base_id:
+            root = self.root_file.read()
+        try:
+            head = self._landing.land(
+                root, target, propose, self.message, metadata, self.ids.give_back
+            )
+        finally:
+            self.ids.forget()
+        self.branch = target
+        return head
+
+    def _replayed(self, root: Root, head: str) -> Proposal:
+        from zagged.history.merge.conflicts import Judge
+        from zagged.history.merge.trees import merge_trees
+
+        sources = [self.workspace.base.commit_id or self.base_id]
+        self._landing.check(root, [head, *sources])
+        onto = workspace_on(Tree.at(self.context, head), self.workspace.writer)
+        merge_trees(onto, [self._base], self._offered, Judge("raise", _KEEP_WORK, concurrent=True))
+        nodes = onto.save()
+        return Proposal(
+            [head], None if record_of(nodes) == record_of(onto.base.nodes) else nodes, sources
+        )
 
 
-class RowIds:
+class IdBlocks:
     """Row ids, reserved in blocks from the root's counter so that they are final at once."""
 
     def __init__(self, root_file: RootFile) -> None:
@@ -109,3 +133,25 @@ class RowIds:
     def give_back(self, root: Root) -> Root:
         """Return the unused ids if nobody has reserved since, so that one writer leaves no gaps."""
         return root.replace(next_row_id=self._next) if root.next_row_id == self._end else root
+
+    def forget(self) -> None:
+        """Use no more of the block, which may have been given back."""
+        self._end = self._next
+
+
+def check_message(message: str) -> None:
+    if not isinstance(message, str):
+        raise TypeError(f"a commit's message is a string, not {type(message).__name__}")
+    if len(message.encode()) > MAX_MESSAGE:
+        raise ValueError(f"a commit's message can hold at most {MAX_MESSAGE >> 20} MiB")
+
+
+def workspace_on(tree: Tree, writer: PackWriter) -> Workspace:
+    """A workspace for a merge, which adds only rows that have their ids."""
+
+    def reserve(count: int) -> int:
+        raise AssertionError("a merge makes no rows")
+
+    workspace = Workspace(tree, reserve)
+    workspace.writer = writer
+    return workspace

@@ -31,8 +31,8 @@ class LogEntry:
     def __repr__(self) -> str:
         return f"<Commit {self.id[:12]} of {self.time:%Y-%m-%d %H:%M:%S} UTC: {self.message!r}>"
 
-    def cells(self) -> tuple[str, ...]:
-        marks = ", ".join([*self.names, *["expired"] * self.expired])
+    def cells(self, marked: bool = True) -> tuple[str, ...]:
+        marks = ", ".join([*self.names, *["expired"] * self.expired]) if marked else ""
         title = self.message.partition("\n")[0]
         return self.id[:12], f"{self.time:%Y-%m-%d %H:%M:%S}", title + f"  ({marks})" * bool(marks)
 

@@ -7,6 +7,7 @@ from typing import Literal
 from zagged.engine.context import Context
 from zagged.errors import ConflictError, NotFoundError
 from zagged.format.records import Root
+from zagged.history.cleanup.fence import check_fence, retire
 from zagged.history.refs import check_new_name, head_of, resolve, tree_at
 from zagged.history.root import RootFile
 from zagged.support.text import some
@@ -26,7 +27,7 @@ def create_name(context: Context, root_file: RootFile, field: Field, name: str, 
     return commit_id
 
 
-def delete_name(root_file: RootFile, field: Field, name: str) -> None:
+def delete_name(context: Context, root_file: RootFile, field: Field, name: str) -> None:
     if (field, name) == ("branches", "main"):
         raise ValueError("The branch 'main' cannot be deleted. Use `reset` to move it.")
 
@@ -37,6 +38,7 @@ def delete_name(root_file: RootFile, field: Field, name: str) -> None:
             raise NotFoundError(
                 f"There is no {'tag' if field == 'tags' else 'branch'} {name!r}.{others}"
             )
+        retire(root, context)
         return root.replace(**{field: names})
 
     root_file.read()
@@ -57,7 +59,11 @@ def reset(
                 f"The branch {branch!r} got a new commit, which the reset would drop unseen. "
                 "Look at its log, and reset again."
             )
-        return _pointed(context, root, since, "branches", branch, commit_id)
+        if head == commit_id:
+            return root
+        moved = _pointed(context, root, since, "branches", branch, commit_id)
+        retire(root, context)
+        return moved
 
     root_file.update(move)
     return commit_id
@@ -66,8 +72,6 @@ def reset(
 def _pointed(
     context: Context, root: Root, since: Root, field: Field, name: str, commit_id: str
 ) -> Root:
-    from zagged.history.cleanup.fence import check_fence
-
-    tree_at(context, root, commit_id)
     check_fence(root, since, (), [commit_id], context)
+    tree_at(context, root, commit_id)
     return root.replace(**{field: getattr(root, field) | {name: commit_id}})

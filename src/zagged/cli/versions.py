@@ -1,0 +1,147 @@
+"""The commands that make and move branches and tags."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from zagged.cli.common import confirm, json_option, report, with_repository, yes_option
+from zagged.errors import ConflictError
+from zagged.support.table import Table
+from zagged.support.text import counted
+
+if TYPE_CHECKING:
+    from zagged.api.repository import Repository
+
+_delete_option = click.option("--delete", "-d", is_flag=True, help="Delete NAME.")
+_message_option = click.option("--message", "-m", help="The message of the new commit.")
+_branch_option = click.option("--branch", default="main", show_default=True, help="The branch.")
+
+
+def _conflict_option(text: str) -> Any:
+    choices = click.Choice(["raise", "ours", "theirs"])
+    return click.option("--on-conflict", type=choices, default="raise", help=text)
+
+
+@click.command()
+@with_repository
+@click.argument("name", required=False)
+@click.argument("ref", required=False)
+@_delete_option
+@yes_option
+@json_option
+def branch(repo: Repository, **options: Any) -> None:
+    """List the branches, or start the branch NAME at REF (by default main)."""
+    _names(repo, "branch", repo.branches, repo.create_branch, repo.delete_branch, **options)
+
+
+@click.command()
+@with_repository
+@click.argument("name", required=False)
+@click.argument("ref", required=False)
+@_delete_option
+@yes_option
+@json_option
+def tag(repo: Repository, **options: Any) -> None:
+    """List the tags, or give REF (by default main) the tag NAME, which never moves."""
+    _names(repo, "tag", repo.tags, repo.create_tag, repo.delete_tag, **options)
+
+
+@click.command()
+@with_repository
+@click.argument("source")
+@click.option("--into", default="main", show_default=True, help="The branch that changes.")
+@_conflict_option("Settle conflicts for the target (ours) or for SOURCE (theirs).")
+@_message_option
+@json_option
+def merge(
+    repo: Repository, source: str, into: str, on_conflict: str, message: str | None, as_json: bool
+) -> None:
+    """Bring what SOURCE changed into a branch."""
+    _commit(repo, into, lambda: repo.merge(source, into, on_conflict, message=message), as_json)
+
+
+@click.command()
+@with_repository
+@click.argument("ref")
+@_branch_option
+@_conflict_option("Keep later changes to the same things (ours), or undo them too (theirs).")
+@_message_option
+@json_option
+def revert(
+    repo: Repository, ref: str, branch: str, on_conflict: str, message: str | None, as_json: bool
+) -> None:
+    """Undo the commit REF with a new commit."""
+    _commit(repo, branch, lambda: repo.revert(ref, branch, on_conflict, message=message), as_json)
+
+
+@click.command()
+@with_repository
+@click.argument("branch")
+@click.argument("ref")
+@yes_option
+@json_option
+def reset(repo: Repository, branch: str, ref: str, yes: bool, as_json: bool) -> None:
+    """Point BRANCH at REF. Commits that no branch or tag then keeps are left to gc."""
+    from zagged.history import names
+    from zagged.history.refs import head_of
+
+    head, target = head_of(repo._root.read(), branch), repo.snapshot(ref)._tree.version
+    if head != target:
+        confirm(f"Move {branch} from {head[:12]} to {target[:12]}?", yes)
+    names.reset(repo._context, repo._root, branch, target, expected=head)
+    text = f"{branch} is at {target[:12]}. It was at {head[:12]}."
+    report(as_json, {"branch": branch, "commit": target, "previous": head}, text)
+
+
+def _names(
+    repo: Repository,
+    kind: str,
+    existing: dict[str, str],
+    create: Callable[[str, str], str],
+    remove: Callable[[str], None],
+    name: str | None,
+    ref: str | None,
+    delete: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    if delete and (name is None or ref is not None):
+        raise click.UsageError(f"--delete takes the NAME of one {kind}.")
+    if name is None:
+        rows = [(n, *repo.log(head, limit=1)[0].cells(False)) for n, head in existing.items()]
+        title = "Branches" if kind == "branch" else counted(len(rows), "tag")
+        report(as_json, existing, Table(title, ("name", "commit", "time (UTC)", "message"), rows))
+        return
+    if delete:
+        if name in existing and name != "main":
+            confirm(f"Delete the {kind} {name}? gc will remove what only it keeps.", yes)
+        remove(name)
+        head = existing.get(name, "")
+    else:
+        head = create(name, ref or "main")
+    text = f"{'Deleted' if delete else 'Created'} the {kind} {name} at {head[:12]}."
+    report(as_json, {"name": name, "commit": head, "deleted": delete}, text)
+
+
+def _commit(repo: Repository, branch: str, action: Callable[[], str], as_json: bool) -> None:
+    before = repo.branches.get(branch)
+    try:
+        head = action()
+    except ConflictError as error:
+        if as_json:
+            report(True, {"commit": None, "conflicts": [vars(c) for c in error.conflicts]}, "")
+        raise
+    data = {"commit": head, "changed": head != before, "conflicts": []}
+    if as_json or head == before:
+        report(as_json, data, f"There was nothing to do: {branch} stays at {head[:12]}.")
+    else:
+        report(False, data, [f"{branch} is at {head[:12]}.", _changes(repo, head)])
+
+
+def _changes(repo: Repository, commit_id: str) -> Table:
+    from zagged.history.diff import MOST_ROWS
+
+    return repo.diff(f"{commit_id}~1", commit_id).table(MOST_ROWS)

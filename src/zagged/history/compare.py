@@ -1,0 +1,131 @@
+"""What diff and merge share: which nodes differ, which are the same node, and which keys changed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from zagged.engine.tree import Tree
+from zagged.errors import CorruptionError
+from zagged.format.entries import Entries, last_of_each, sortable
+from zagged.format.index import Index
+from zagged.format.index_diff import changes
+from zagged.format.nodes import Node, load_json
+from zagged.support.ranges import member_of
+
+Versions = list[Node | None]  # one node in each of several trees
+
+
+def changed_paths(a: Tree, b: Tree) -> set[str]:
+    """Every path whose node may differ."""
+    paths = a._edited | b._edited
+    try:
+        for tree, entries in zip((a, b), changes(a.nodes, b.nodes), strict=True):
+            for node in tree.decode_nodes(entries) if len(entries) else ():
+                tree._known.setdefault(node.path, node)
+                paths.add(node.path)
+    except CorruptionError as error:
+        raise damage((a, b), "the list of nodes", error) from None
+    return paths
+
+
+def damage(trees: Iterable[Tree], what: str, error: CorruptionError) -> Exception:
+    """The error about bytes that one of the trees needs: ExpiredError if it gave them up."""
+    errors = [tree.damaged(what, error) for tree in trees]
+    return next((e for e in errors if not isinstance(e, CorruptionError)), errors[0])
+
+
+def plain_at(tree: Tree, path: str) -> Node | None:
+    """The node that is known by its path: a folder is no node, and a tensor is known by its id."""
+    node = tree.get(path)
+    return None if node is None or node.type in ("folder", "tensor") else node
+
+
+def matched(tensors: Sequence[Iterable[Node]]) -> list[Versions]:
+    """The tensors of several trees, joined by id and failing that by path.
+
+    A tensor that two sides created, or that was deleted and made again, has several ids.
+    """
+    by_id: dict[str, Versions] = {}
+    for n, nodes in enumerate(tensors):
+        for node in nodes:
+            by_id.setdefault(node.id, [None] * len(tensors))[n] = node
+    joined: list[Versions] = []
+    by_path: dict[str, list[Versions]] = {}
+    for versions in by_id.values():
+        paths = sorted({node.path for node in versions if node})
+        for other in (other for path in paths for other in by_path.get(path, ())):
+            if not any(a and b for a, b in zip(versions, other, strict=True)):
+                other[:] = [a or b for a, b in zip(versions, other, strict=True)]
+                versions = other
+                break
+        else:
+            joined.append(versions)
+        for path in paths:
+            by_path.setdefault(path, []).append(versions)
+    return joined
+
+
+def index_like(node: Node | None, name: str, like: Index) -> Index:
+    """The node's index of that name, or an empty one if it has none with such keys."""
+    index = None if node is None else node.indexes.get(name)
+    if index is None or index.arity != like.arity:
+        return Index.empty(like.packs, like.arity, 0)
+    return index
+
+
+def same_pages(a: Index, b: Index) -> bool:
+    """Whether two indexes are certainly equal. It reads nothing."""
+    if a is b:
+        return True
+    if not np.array_equal(a.top.table, b.top.table):
+        return False
+    x, y = a.top.held[:1], b.top.held[:1]
+    if not any(x + y) or x[0] is y[0]:
+        return True
+    return bool(x[0] and y[0] and not x[0].level and x[0].encode() == y[0].encode())
+
+
+def changed_keys(old: Index, new: Index, stamps: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The keys whose entry went or changed, and those whose entry came or changed."""
+    if same_pages(old, new):
+        return (np.empty((0, old.arity), np.int64),) * 2
+    if not len(old) or not len(new):
+        return _all_keys(old), _all_keys(new)
+    before, after = changes(old, new, stamps)
+    return before.keys, after.keys
+
+
+def distinct(keys: Sequence[np.ndarray]) -> np.ndarray:
+    """The ascending union of tables of keys."""
+    joined = np.concatenate(keys)
+    return joined[last_of_each(joined)] if len(joined) else joined
+
+
+def among(keys: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
+    """Whether each key begins with one of the ascending prefixes."""
+    if not len(keys) or not len(prefixes):
+        return np.zeros(len(keys), bool)
+    return member_of(sortable(keys[:, : prefixes.shape[1]]), sortable(prefixes))[0]
+
+
+def entries_under(index: Index, prefixes: np.ndarray) -> Entries:
+    return index.lookup(prefixes)[1] if index.arity == prefixes.shape[1] else index.under(prefixes)
+
+
+def definition(node: Node) -> dict[str, Any]:
+    """All of a group's or an array's zarr.json but its attributes."""
+    document = load_json(node.meta) if node.type in ("group", "array") else {}
+    return {name: value for name, value in document.items() if name != "attributes"}
+
+
+def spelling(mapping: Mapping[str, Any], name: str) -> str | None:
+    """A value as text that is equal for equal values, NaN included. None if it is not there."""
+    return json.dumps(mapping[name], sort_keys=True, default=repr) if name in mapping else None
+
+
+def _all_keys(index: Index) -> np.ndarray:
+    return np.concatenate([index.blank().keys, *(part.keys.copy() for part in index.scan())])

@@ -1,0 +1,1 @@
+"""The three-way merge of trees, which also replays a transaction and reverts a commit."""
