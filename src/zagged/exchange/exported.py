@@ -13,7 +13,6 @@ from zagged.format.nodes import load_json
 from zagged.store.view import View
 
 ATTRIBUTE = "zagged_dataset"
-PROVENANCE = ("zagged_commit", "zagged_parents", "zagged_time", "zagged_message")
 
 
 class Exported(msgspec.Struct, omit_defaults=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from zagged.api.transaction import Transaction
@@ -10,6 +11,7 @@ from zagged.exchange.job import Import, Report
 from zagged.exchange.options import Options
 from zagged.exchange.sources import resolve
 from zagged.format.nodes import clean_path
+from zagged.history.diff import diff_trees
 
 
 def ingest(source: Any, tx: Transaction, path: str = "", **options: Any) -> Report:
@@ -43,7 +45,18 @@ def checked(source: Any, options: Options) -> tuple[list[Any], str]:
 
 def run(sources: list[Any], format: str, tx: Transaction, path: str, options: Options) -> Report:
     job = Import(sources, format, tx, clean_path(path), options)
+    workspace, report = tx._workspace, job.report
     tx._current()
-    with tx._workspace.atomic():
+    with suppress(_NoChangeError), workspace.atomic():
+        before = workspace.frozen()
         module_of(format).ingest(job)
-    return job.report
+        if report.updated and not report.added and not diff_trees(before, workspace.frozen()):
+            report.updated, report.unchanged = 0, report.unchanged + report.updated
+            raise _NoChangeError
+        arrays = (node for node in workspace.walk(job.path) if node.type == "array")
+        report.arrays = sum(node is not before.get(node.path) for node in arrays)
+    return report
+
+
+class _NoChangeError(Exception):
+    """Undoes an upsert in which later sources put back what earlier ones had replaced."""

@@ -81,12 +81,12 @@ class Import:
     def undoing(self) -> Iterator[None]:
         """If the block raises, undo its writes and what it counted."""
         report = self.report
-        counts = report.added, report.updated, report.unchanged, report.arrays
+        counts = report.added, report.updated, report.unchanged
         try:
             with self.tx._workspace.atomic():
                 yield
         except BaseException:
-            report.added, report.updated, report.unchanged, report.arrays = counts
+            report.added, report.updated, report.unchanged = counts
             raise
 
     @contextmanager

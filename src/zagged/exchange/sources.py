@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 from zagged.exchange.formats import FORMATS, by_content, by_name, is_zarr
 from zagged.exchange.options import Options
 from zagged.links import files
-from zagged.links.urls import shown
+from zagged.links.urls import WEB, scheme, shown
 
 _GATHERED = ("netcdf", "webdataset", "parquet", "csv")  # a folder of these stands for its files
 _MEDIA = ("folder", "tiff")
@@ -76,11 +77,13 @@ def _of_files(sources: list[str], options: Options) -> str:
     """The first source that tells decides. The format's reader refuses any of another kind."""
     missing = 0
     for url in sources:
+        if scheme(url) in WEB and by_name(url) in (None, "zarr"):  # the web has no folders
+            with suppress(OSError):
+                if is_zarr(url, options.storage_options):
+                    return "zarr"
         try:
             format = by_content(url, options.storage_options) or by_name(url)
         except (FileNotFoundError, IsADirectoryError):
-            if is_zarr(url, options.storage_options):  # on a web server, which has no folders
-                return "zarr"
             missing += 1
             if not options.skip_errors or missing == len(sources):
                 raise FileNotFoundError(f"There is no file {shown(url)}.") from None

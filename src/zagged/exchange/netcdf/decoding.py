@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 
 from zagged.exchange.netcdf.variables import TEXT, Group, Region, Variable, blank, missing
+from zagged.store.keys import PROVENANCE
 
 FILLS = ("_FillValue", "missing_value")
 PACKING = ("scale_factor", "add_offset")
@@ -37,7 +38,7 @@ def decoded_group(stored: Mapping[str, Variable], attrs: Mapping[str, Any]) -> G
             variables[name] = decoded(variable, joins, bounded.get(name, {}))
         except (TypeError, ValueError, LookupError) as error:
             raise ValueError(f"the variable {name!r} cannot be decoded: {error}") from error
-    plain, types = plain_attrs(attrs)
+    plain, types = plain_attrs({k: v for k, v in attrs.items() if k not in PROVENANCE})
     return Group(variables, plain, {"types": types} if types else {})
 
 

@@ -36,11 +36,32 @@ def write_dense(job: Import, source: str, group: Group) -> None:
     size = sum(variable.nbytes for variable in variables.values())
     with progress(f"Importing {source}", size) as advance:
         writer = _Writer(job, list(variables.values()), advance)
-        if growing and any(dim in v.dims for v in known.values()):
+        along = [node for node in nodes if node.name in known and dim in known[node.name].dims]
+        if not growing or not along:
+            writer.add(variables, known)
+        elif all(node.origin != b"{}" for node in along):
             writer.append(variables, known, str(dim))
         else:
-            writer.add(variables, known)
+            _append_encoded(job, variables, str(dim))
     _keep_attrs(job, source, replace(group, variables=variables), known)
+
+
+def _append_encoded(job: Import, variables: dict[str, Variable], dim: str) -> None:
+    """Arrays that a Zarr client wrote keep their packing and time units, as `write` sees to."""
+    import dask.array
+    import xarray as xr
+
+    from zagged.xarray.write import write
+
+    lazy = {}
+    for name, variable in variables.items():
+        values: Any = variable[...] if variable.nbytes <= arrays.CHUNK_BYTES else None
+        if values is None:
+            chunks, empty = variable.block_shape(arrays.CHUNK_BYTES), np.empty(0, variable.dtype)
+            values = dask.array.from_array(variable, tuple(chunks), name=False, meta=empty)
+        fill = {} if variable.fill is None else {"_FillValue": variable.fill}
+        lazy[name] = xr.Variable(variable.dims, values, variable.attrs | fill)
+    write(xr.Dataset(lazy), job.tx, job.path, append_dim=dim)
 
 
 def _expanded(variable: Variable, dim: str) -> Variable:
@@ -70,7 +91,6 @@ class _Writer:
                 )
             if name not in known:
                 self._create(variable)
-                self._job.report.arrays += 1
 
     def append(self, variables: dict[str, Variable], known: dict[str, Variable], dim: str) -> None:
         start, count = Group(known, {}).sizes[dim], Group(variables, {}).sizes[dim]
@@ -111,9 +131,6 @@ class _Writer:
             new = new.mapped(redate, "f8", fill=None)
         path = join(self._job.path, new.name)
         given, cell = Cell(new.dtype, new.fill), Cell(old.dtype, old.fill)
-        layout = engine.layout_of(self._workspace.require(path, "array"))
-        if layout.dtype != old.dtype and layout.dtype.kind != "U":  # it is stored encoded
-            old = self._replace(old)
         if new.dims == (new.name,) and len(twice := np.intersect1d(old[...], new[...])):
             raise ValueError(
                 f"{dim!r} has the value {twice[0]} already, so this was imported before"
@@ -127,7 +144,6 @@ class _Writer:
                 raise ValueError(f"{new.name!r} holds {new.dtype}, but {old.dtype} before")
         self._resize(old, dim, start + new.sizes[dim])
         arrays.fill(self._workspace, path, _as(new, cell), {dim: start}, self._advance)
-        self._job.report.arrays += 1
 
     def _create(self, variable: Variable) -> None:
         arrays.create(self._workspace, self._job.path, variable, self._beside, self._dim)

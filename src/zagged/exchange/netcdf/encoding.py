@@ -12,7 +12,8 @@ import xarray as xr
 from zagged.exchange.netcdf.decoding import FILLS, PACKING, decoded
 from zagged.exchange.netcdf.variables import Region, Variable, missing, same_values
 
-_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+EPOCH = "1970-01-01"
 _NAT = np.iinfo(np.int64).min
 
 
@@ -119,12 +120,12 @@ def _plainly(variable: Variable) -> Variable:
         return variable.mapped(np.asarray, "i1", attrs=attrs | {"dtype": "bool"})
     if dtype.kind in "mM":
         unit = np.datetime_data(dtype)[0]
-        unit = unit if unit in _UNITS else "ns" if unit in ("ps", "fs", "as") else "s"
+        unit = unit if unit in UNITS else "ns" if unit in ("ps", "fs", "as") else "s"
         exact = np.dtype(f"{dtype.kind}8[{unit}]")
-        coding = {"units": _UNITS[unit], "dtype": str(exact)}
+        coding = {"units": UNITS[unit], "dtype": str(exact)}
         if dtype.kind == "M":
             coding = {
-                "units": f"{_UNITS[unit]} since 1970-01-01",
+                "units": f"{UNITS[unit]} since {EPOCH}",
                 "calendar": "proleptic_gregorian",
             }
         attrs = attrs | coding | {"_FillValue": np.int64(_NAT)}

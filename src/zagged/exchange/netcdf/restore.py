@@ -12,8 +12,9 @@ import numpy as np
 from zagged.engine.casting import cast
 from zagged.engine.kinds import get_kind
 from zagged.engine.samples import Samples
-from zagged.exchange.exported import ATTRIBUTE, PROVENANCE, Exported
+from zagged.exchange.exported import ATTRIBUTE, Exported
 from zagged.exchange.netcdf.cuts import Cut, Values
+from zagged.exchange.netcdf.encoding import EPOCH, UNITS
 from zagged.exchange.netcdf.harmony import Cell
 from zagged.exchange.netcdf.layout import Layout
 from zagged.exchange.netcdf.variables import Group, Variable
@@ -26,8 +27,6 @@ def exported_layout(group: Group, note: Callable[[str], None]) -> Layout | None:
     if ATTRIBUTE not in group.attrs:
         return None
     exported = Exported.parse(group.attrs.pop(ATTRIBUTE))
-    for name in PROVENANCE:
-        group.attrs.pop(name, None)
     for name, names in exported.as_json.items():
         attrs = group.variables[name].attrs if name in group.variables else group.attrs
         for attr in names if name == "" or name in group.variables else ():
@@ -74,6 +73,8 @@ def _layout(group: Group, exported: Exported) -> Layout:
         shown = get_kind(schema.kind).view_attrs(schema)
         attrs = {k: v for k, v in cut.variable.attrs.items() if k not in shown}
         variable = replace(cut.variable, attrs=attrs, origin=column.origin)
+        if schema.dtype and schema.dtype[1] == "M" and variable.dtype == np.int64:
+            variable = _dated(variable)
         present = variables[flags][...].astype(bool) if flags in variables else None
         layout.tensors[name] = _Restored(
             variable, cut.lengths, cut.offsets, schema, present, of_items
@@ -149,6 +150,16 @@ class _Restored(Cut):
         if fill is not None and values.dtype.kind == "f":
             values = np.where(np.isnan(values), fill, values)
         return cast(values, dtype)
+
+
+def _dated(variable: Variable) -> Variable:
+    """Times that lie outside the range of nanoseconds, which decoding left as numbers."""
+    attrs = {k: v for k, v in variable.attrs.items() if k not in ("units", "calendar")}
+    for unit, word in UNITS.items():
+        if variable.attrs.get("units") == f"{word} since {EPOCH}":
+            dtype = np.dtype(f"M8[{unit}]")
+            return variable.mapped(lambda values: values, dtype, attrs=attrs, fill=None)
+    return variable
 
 
 def _family(dtype: np.dtype) -> str:

@@ -58,7 +58,10 @@ class Target:
         if count:
             self.job.write(columns | passive, passive=tuple(passive))
         if report.added + report.updated + report.unchanged - done < count:
-            self.job.note("Some rows of the sources had the same key. The last of each was kept.")
+            self.job.note(
+                "Some rows of the sources had the same key, and only the last of each was kept. "
+                "If they are different rows, the key needs another variable."
+            )
         for role, name in provenance.named(workspace, path).items():
             node = workspace.require(join(path, name), "tensor")
             if role not in before and not len(node.indexes["samples"]):
@@ -127,7 +130,6 @@ class Target:
         if node is None:
             arrays.create(workspace, self._path, first, parts[0].layout.arrays.values())
             arrays.fill(workspace, join(self._path, name), first, {}, lambda _: None)
-            self.job.report.arrays += 1
         return True
 
     def _to_tensor(self, array: Node) -> None:
@@ -136,8 +138,6 @@ class Target:
         variable = decoded(arrays.stored(workspace, array))
         cut = self._repeated(variable, len(rows))
         workspace.remove(array.path)
-        if self.is_new:
-            self.job.report.arrays -= 1
         add_tensor(self.job, array.name, cut.schema(array.name), variable.origin, variable.attrs)
         node = workspace.require(array.path, "tensor")
         step = min(max(BLOCK_BYTES // max(variable.nbytes, 1), 1), WINDOW)

@@ -13,7 +13,7 @@ import numpy as np
 
 from zagged.api.dataset import Dataset
 from zagged.engine.tree import Tree
-from zagged.exchange.exported import ATTRIBUTE, PROVENANCE, Exported
+from zagged.exchange.exported import ATTRIBUTE, Exported
 from zagged.exchange.job import Export
 from zagged.exchange.netcdf import arrays
 from zagged.exchange.netcdf.encoding import characters, encoded
@@ -21,7 +21,7 @@ from zagged.exchange.netcdf.files import LIBRARY
 from zagged.exchange.netcdf.variables import Variable
 from zagged.format.nodes import Node, join, load_json
 from zagged.links.urls import scheme
-from zagged.store.keys import Keys
+from zagged.store.keys import PROVENANCE, Keys
 from zagged.store.options import ViewOptions
 from zagged.support.extras import require
 from zagged.support.progress import progress

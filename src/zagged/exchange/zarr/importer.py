@@ -15,6 +15,7 @@ from zagged.exchange.zarr.hierarchy import Hierarchy, Member
 from zagged.format.entries import Entries
 from zagged.format.nodes import join
 from zagged.links.urls import shown
+from zagged.store.keys import PROVENANCE
 from zagged.support.progress import progress
 
 BATCH_BYTES = 16 << 20
@@ -48,7 +49,9 @@ def ingest(job: Import) -> None:
 def _copy(job: Import, store: Hierarchy, member: Member, advance: Callable[[int], None]) -> None:
     workspace, path = job.tx._workspace, join(job.path, member.path).rstrip("/")
     if member.names is None:
-        create_group(workspace, path, member.attrs)
+        create_group(
+            workspace, path, {k: v for k, v in member.attrs.items() if k not in PROVENANCE}
+        )
         return
     if workspace.get(path) is not None:
         raise ExistsError(
@@ -71,4 +74,3 @@ def _copy(job: Import, store: Hierarchy, member: Member, advance: Callable[[int]
         if len(entries) >= 256 or (entries and done == len(chunks)):
             put_chunks(workspace, path, Entries.concat(entries))
             entries = []
-    job.report.arrays += 1
