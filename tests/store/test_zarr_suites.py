@@ -51,6 +51,16 @@ def default_zarr_format():
         yield
 
 
+@pytest.fixture(params=["s", "ns"])
+def time_unit(request):
+    return request.param
+
+
+@pytest.fixture(params=[False, True])
+def use_dask(request):
+    return request.param
+
+
 @pytest.fixture(autouse=True)
 def honour_xarrays_marks(request):
     for mark in request.node.iter_markers("skip_if_param"):

@@ -87,7 +87,7 @@ def missing_value(dtype: np.dtype, fill: Any = None) -> Any:
 
 
 def holding(fill: Any, dtype: np.dtype) -> np.ndarray:
-    """A value to pad with, in `dtype` if that holds it and otherwise in one wide enough for both."""
+    """A value to pad with, in `dtype` or, if that cannot hold it, in a wider one."""
     if dtype.kind in "mM" and isinstance(fill, str):
         return np.array(fill, dtype)
     try:

@@ -50,6 +50,11 @@ class Inbox:
     def has_workers(self) -> bool:
         return bool(self._taken)
 
+    @property
+    def objects(self) -> set[str]:
+        """What gc must not have taken, for a commit to hold all that workers wrote."""
+        return {self.staging.folder + "began"} if self._used else set()
+
     def publish(self) -> Tree:
         """The present state, durable, for workers to start from."""
         workspace = self._workspace
@@ -57,6 +62,7 @@ class Inbox:
             if not self._used:
                 self._used, workspace.look_for_news = True, self.receive
                 workspace.revision += 1
+                self.staging.mark("began")
                 self.reopen()
             self.receive()
             while not self._overrule():
@@ -74,11 +80,11 @@ class Inbox:
         """Take no more writes, and take in all that were acknowledged."""
         if not self._used:
             return
-        if self._open and not self.staging.marked("open"):
-            raise ExpiredError("gc or purge removed what workers wrote into this transaction.")
         self._open = False
         self.staging.unmark("open")
         self._take(list(self.staging.listed("keys")))
+        if not self.staging.marked("began"):
+            raise ExpiredError("gc or purge removed what workers wrote into this transaction.")
 
     def reopen(self) -> None:
         if self._used and not self._open:
@@ -95,6 +101,8 @@ class Inbox:
                 self.staging.mark("spent")
                 self.staging.remove("keys", versions)
                 self.staging.remove("news", list(self.staging.listed("news")))
+            if self._used:
+                self.staging.unmark("began")
 
     def _take(self, versions: list[tuple[str, int]]) -> None:
         """Apply each slot's versions, in order, up to these."""

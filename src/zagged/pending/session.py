@@ -69,6 +69,7 @@ class Session:
 
     def _prepare(self, check: bool) -> None:
         self.inbox.seal()
+        self.draft.objects |= self.inbox.objects
         self.workspace.settle()
         check_updates(self.workspace)
         if check:

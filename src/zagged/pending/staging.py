@@ -1,5 +1,6 @@
 """The objects through which other processes write into an open transaction.
 
+staging/<tx>/began            exists until the transaction ends, unless gc took the area
 staging/<tx>/open             exists while the transaction takes writes
 staging/<tx>/keys/<hash>.<n>  version n of a key, created exclusively; the highest wins
 staging/<tx>/news/<hash>.<n>  tells the transaction of that version, and goes once it knows
@@ -30,9 +31,6 @@ class Version(msgspec.Struct, frozen=True):
     base: int | None = None  # the digest of the value that this one was made from
     since: int | None = None  # the value is that of the tree, from this revision on
     nonce: int = msgspec.field(default_factory=lambda: secrets.randbits(63))
-
-    def based_on(self, base: int | None) -> Version:
-        return msgspec.structs.replace(self, base=base)
 
 
 class Staging:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from zagged.engine.tree import Tree
-from zagged.errors import ConflictError, ReadOnlyError
+from zagged.errors import ReadOnlyError
 from zagged.store.keys import Keys, Span
 from zagged.store.options import ViewOptions
 from zagged.store.view import Pins
@@ -72,6 +72,9 @@ class Reads:
     def __init__(self) -> None:
         self._seen: OrderedDict[int, tuple[str, Any]] = OrderedDict()
 
+    def __contains__(self, key: str) -> bool:
+        return id(key) in self._seen
+
     def note(self, key: str, state: Any) -> None:
         self._seen[id(key)] = key, state
         if len(self._seen) > MAX_READS:
@@ -82,13 +85,6 @@ class Reads:
 
     def clear(self) -> None:
         self._seen.clear()
-
-
-def lost_update(key: str) -> ConflictError:
-    return ConflictError(
-        f"Two writers changed the chunk {key} at once, and one would lose the other's values. "
-        "Line up the blocks with the chunks, write with a lock, or use zagged.write."
-    )
 
 
 def _snapshot(tree: Tree, options: ViewOptions, pins: Pins | None) -> Access:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ MAX_VIEWS = 64
 QUICK_BYTES = 256 << 10
 
 Span = tuple[int | None, int | None]  # a start and a stop, as in a slice
+WHOLE: Span = (None, None)
 
 
 class Place(NamedTuple):
@@ -52,15 +53,14 @@ class Keys:
         self._views: tuple[int, dict[tuple[str, int | None], View]] = (tree.revision, {})
         self._names: dict[str, tuple[bytes, ChunkNames]] = {}
 
-    def get(self, key: str, span: Span = (None, None)) -> Any:
+    def get(self, key: str, span: Span = WHOLE) -> Any:
         """The bytes of a key as a buffer, or None."""
         place = self.locate(key)
-        if place.address is not None and place.variable is None:
-            assert place.node is not None
-            return self._chunk(place.node, place.address, span)
-        data = self._computed(key, place)
+        if place.address is not None:
+            return self.pinned(place)(span)
+        data = self._metadata(place)
         if data is None and not place.in_view and (loose := self.loose(key)) is not None:
-            data = self._chunk(loose, (), (None, None))
+            data = self.pinned(Place(loose, ()))(WHOLE)
             if data is not None and key.endswith(V2_METADATA):
                 _refuse_unsafe(bytes(data))
         return None if data is None else memoryview(data)[slice(*span)]
@@ -146,23 +146,28 @@ class Keys:
         except CorruptionError as error:
             raise damaged_chunks(self.tree, node, [address], error) from None
 
-    def _chunk(self, node: Node, address: Address, span: Span) -> Any:
-        found = self.find(node, address)
-        if found is None or isinstance(found, bytes):
-            return found and found[slice(*span)]
-        start, stop, _ = slice(*span).indices(found[0][SIZE])
-        try:
-            return self.tree.packs.read_part(*found, start, stop)
-        except CorruptionError as error:
-            raise damaged_chunks(self.tree, node, [address], error) from None
+    def pinned(self, place: Place) -> Callable[[Span], Any]:
+        """A function that reads a chunk as it is now, whatever is written later."""
+        node, address, variable, _ = place
+        assert node is not None and address is not None
+        found = None if variable else self.find(node, address)
 
-    def _computed(self, key: str, place: Place) -> Any:
-        node, variable = place.node, place.variable
-        if variable is not None:
-            if place.address is not None:
-                return variable.chunk(place.address)
-            return json.dumps(variable.document()).encode()
-        if node is None or node.type in ("folder", "tensor") or place.address is not None:
+        def read(span: Span) -> Any:
+            if not isinstance(found, tuple):
+                data = variable.chunk(address) if variable else found
+                return None if data is None else memoryview(data)[slice(*span)]
+            try:
+                return self.tree.packs.read_part(*found, *slice(*span).indices(found[0][SIZE])[:2])
+            except CorruptionError as error:
+                raise damaged_chunks(self.tree, node, [address], error) from None
+
+        return read
+
+    def _metadata(self, place: Place) -> bytes | None:
+        node = place.node
+        if place.variable is not None:
+            return json.dumps(place.variable.document()).encode()
+        if node is None or node.type in ("folder", "tensor"):
             return None
         if node.type == "array":
             _refuse_unsafe(node.meta)

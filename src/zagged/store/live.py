@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from zagged.pending.session import Session
-from zagged.store.access import Access, Reads, lost_update
-from zagged.store.keys import QUICK_BYTES, Span, digest_of
+from zagged.store.access import Access, Reads
+from zagged.store.keys import QUICK_BYTES, WHOLE, Span, digest_of
+from zagged.store.merging import merged
 from zagged.store.options import ViewOptions
 from zagged.store.worker import transaction_access, transactions
 from zagged.store.writes import WritableKeys
@@ -50,9 +51,12 @@ class Live(Access):
 
     def get(self, key: str, span: Span) -> Any:
         self._workspace.refresh()
-        data = self.keys.get(key, span)
-        if span == (None, None) and self.keys.locate(key).address is not None:
-            self._reads.note(key, digest_of(data))
+        place = self.keys.locate(key)
+        if place.address is None or span != WHOLE:
+            return self.keys.get(key, span)
+        read = self.keys.pinned(place)
+        data = read(WHOLE)
+        self._reads.note(key, (digest_of(data), read))
         return data
 
     def size(self, key: str) -> int | None:
@@ -71,15 +75,15 @@ class Live(Access):
         self._workspace.refresh()
         with self._workspace.lock:
             self._workspace.check_open()
-            read = self._reads.take(key)
+            digest, read = self._reads.take(key) or (None, None)
             if if_missing and self.keys.size(key) is not None:
                 return
-            if read is not None and not if_missing and read != self.keys.digest(key):
-                raise lost_update(key)
+            if read is not None and not if_missing and digest != self.keys.digest(key):
+                value = merged(key, self.keys.locate(key), read(WHOLE), value, self.keys.get(key))
             self.keys.set(key, value)
 
     def set_if_quick(self, key: str, value: Any) -> bool:
-        small = value is None or len(value) < QUICK_BYTES
+        small = key not in self._reads and (value is None or len(value) < QUICK_BYTES)
         if not (small and self.is_quick(key) and self._workspace.lock.acquire(blocking=False)):
             return False
         try:

@@ -14,8 +14,9 @@ from zagged.errors import ConflictError, ReadOnlyError
 from zagged.format.entries import SIZE
 from zagged.format.pack_writer import PackWriter
 from zagged.pending.staging import Staging, Version, slot_of
-from zagged.store.access import Access, Reads, lost_update
-from zagged.store.keys import METADATA, Keys, Span, digest_of
+from zagged.store.access import Access, Reads
+from zagged.store.keys import METADATA, WHOLE, Keys, Span, digest_of
+from zagged.store.merging import merged
 from zagged.store.options import ViewOptions
 from zagged.store.view import Pins
 from zagged.store.writes import check_key, dataset_attrs, node_document, view_change
@@ -52,12 +53,12 @@ class Worker(Access):
     def get(self, key: str, span: Span) -> Any:
         number, version = self._staging.latest(self._slot(key))
         data = self._value(key, version, span)
-        if span == (None, None):
+        if span == WHOLE and not key.endswith(METADATA):
             self._reads.note(key, (number, digest_of(data)))
         return data
 
     def size(self, key: str) -> int | None:
-        data = self._value(key, self._staging.latest(self._slot(key))[1], (None, None))
+        data = self._value(key, self._staging.latest(self._slot(key))[1], WHOLE)
         return None if data is None else len(data)
 
     def list_dir(self, prefix: str) -> Iterator[str]:
@@ -84,26 +85,23 @@ class Worker(Access):
             dataset_attrs(place.node, node_document(value))
         elif value is not None:
             check_key(key)
-        version = Version(key, self._where[1], *self._stored(value))
+        number, base = read if read and not if_missing else (None, None)
         while True:
-            number, base = read or (None, None)
-            if number is None or if_missing:
+            if number is None:
                 number, latest = self._staging.latest(slot)
-                if if_missing or place.in_view:
-                    base = digest_of(self._value(key, latest, (None, None)))
-                if if_missing and base != digest_of(None):
+                if if_missing and self._value(key, latest, WHOLE) is not None:
                     return
-            if self._staging.create(
-                slot, number + 1, version.based_on(None if if_missing else base)
-            ):
+                base = digest_of(self._value(key, latest, WHOLE)) if place.in_view else None
+            version = Version(key, self._where[1], *self._stored(value), base=base)
+            if self._staging.create(slot, number + 1, version):
                 break
-            if read and not if_missing:
-                # A task that runs twice may meet its own write.
-                number, latest = self._staging.latest(slot)
-                if digest_of(self._value(key, latest, (None, None))) != digest_of(value):
-                    raise lost_update(key)
-                number -= 1
-                break
+            if base is None:
+                number = None
+                continue
+            old = self._value(key, self._staging.version(slot, number) if number else None, WHOLE)
+            number, latest = self._staging.latest(slot)
+            current = self._value(key, latest, WHOLE)
+            value, base = merged(key, place, old, value, current), digest_of(current)
         self._staging.announce(slot, number + 1)
         self._check_open()
 

@@ -12,6 +12,7 @@ from zagged.engine.workspace import Workspace
 from zagged.format.nodes import clean_path, join
 from zagged.store.keys import PROVENANCE
 from zagged.xarray.dense import DenseWrite
+from zagged.xarray.packing import packing_of
 from zagged.xarray.tensors import TensorWrite
 
 
@@ -48,6 +49,7 @@ def write(
             group = group.copy()
             for name in group.variables.keys() & (encoding or {}).keys():
                 group.variables[name].encoding = dict((encoding or {})[str(name)])
+            _inherit_units(group)
             _write_group(workspace, at, group, append_dim, region, existing)
 
 
@@ -66,6 +68,15 @@ def _groups(data: Any, path: str) -> dict[str, xr.Dataset]:
     if not isinstance(data, xr.Dataset):
         raise TypeError(f"write takes a Dataset, DataArray or DataTree, not {type(data).__name__}")
     return {path: data}
+
+
+def _inherit_units(data: xr.Dataset) -> None:
+    """The bounds of times that are not decoded have their units, by CF's rule."""
+    for variable in data.variables.values():
+        packing, bounds = packing_of(variable.attrs), variable.attrs.get("bounds")
+        if "units" in packing and isinstance(bounds, str) and bounds in data.variables:
+            for name in packing.keys() & {"units", "calendar"}:
+                data.variables[bounds].attrs.setdefault(name, packing[name])
 
 
 def _write_group(
