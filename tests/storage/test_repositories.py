@@ -94,6 +94,23 @@ def test_commits_that_race_on_their_own_branches_all_land_with_distinct_ids(loca
     assert len({int(row_id) for ds in datasets for row_id in ds.ids}) == 12
 
 
+def test_racing_commits_all_land(location):
+    repo = filled(*location, [])
+
+    def commit(i):
+        ids = []
+        for n in range(3):
+            with repo.transaction(f"{i}.{n}") as tx:
+                tx.dataset().append({"x": np.full((300, 4), 10 * i + n, "f4")})
+            ids.append(tx.commit_id)
+        return ids
+
+    returned = {commit_id for ids in forked(commit, 4) for commit_id in ids}
+    values = sorted(int(sample[0, 0]) for sample in cold(*location)[:])
+    assert values == [10 * i + n for i in range(4) for n in range(3)]
+    assert returned < {commit.id for commit in repo.log()}
+
+
 @pytest.mark.parametrize("kind", ["minio", "postgres"])
 def test_a_server_that_restarts_during_a_commit_loses_nothing(request, monkeypatch, kind):
     server, samples = request.getfixturevalue(kind), profiles(200)
