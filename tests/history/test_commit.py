@@ -185,7 +185,7 @@ class TestALostAnswer:
             raise OSError("timed out")
 
         tx, storage.on_swap = appending(repo), lose
-        for _ in range(2):
+        for _ in range(1 + happened):
             with pytest.raises(zagged.CommitUnknownError):
                 tx.commit()
         storage.root_is_down = False

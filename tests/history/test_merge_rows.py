@@ -328,12 +328,15 @@ class TestKeys:
         assert column(repo, "v") == [None, None, 51, 60, 71]
         assert repo.verify().ok
 
-    def test_a_row_that_became_one_still_takes_the_sources_later_changes(self, repo):
+    @pytest.mark.parametrize("ends", [("side", "main"), ("main", "side")], ids=str)
+    def test_a_row_that_became_one_still_takes_the_sources_later_changes(self, repo, ends):
         both(repo, *[add(x=[5, 6], v=[50, 60])] * 2)
         repo.merge("side")
         edit(repo, "side", lambda ds: ds.upsert({"x": [5], "v": [51]}), drop(3))
-        repo.merge("side")
-        assert (column(repo), column(repo, "v")) == ([0, 1, 5], [None, None, 51])
+        repo.merge(*ends)
+        edit(repo, ends[1], lambda ds: ds.upsert({"x": [5, 6], "v": [51, 61]}))
+        assert column(repo, "x", ends[1]) == [0, 1, 5, 6]
+        assert column(repo, "v", f"{ends[1]}~1") == [None, None, 51]
         assert repo.verify().ok
 
     def test_one_key_added_differently_conflicts(self, repo):

@@ -18,6 +18,7 @@ from zagged.history.merge.conflicts import Judge, Three
 from zagged.history.merge.indexes import differing, taken, without_rows
 from zagged.history.merge.plain import merge_attrs, merge_origin
 from zagged.history.merge.tensors import TensorMerge
+from zagged.history.merge.twins import Twins
 from zagged.history.row_ids import RowIds, reinserted, row_changes, without
 
 MOST_ROUNDS = 32  # of settling keys and lengths, each of which can unsettle the other
@@ -58,6 +59,7 @@ class DatasetMerge:
                 came, went, runs = row_changes(base, rows.side(side))
                 added[side], removed[side] = added[side] | came, removed[side] | went
                 order.append(runs)
+        self._follow_twins(added, removed)
         revived = self._deletes(added, removed)
         self.dead = (removed[0] | removed[1]) - revived
         self._merge_tensors(revived)
@@ -86,6 +88,26 @@ class DatasetMerge:
         other = {n.name: t for t in self.tensors if (n := t.versions.side(not theirs))}
         return [(other | named).get(name, name) for name in (dataset.key if dataset else ())]
 
+    def _follow_twins(self, added: list[RowIds], removed: list[RowIds]) -> None:
+        """Where a side has a key under a new id, apply the other side's changes to that row."""
+        base, *more = self.versions.bases
+        nodes = [base, self.versions.ours, self.versions.theirs]
+        keys = [node.indexes["keys"] for node in nodes if node and node.key]
+        if more or len(keys) < 3 or self.judge.concurrent:
+            return
+        for side in (False, True):
+            came = added[side] - added[not side]
+            if not came or not removed[side]:
+                continue
+            twins = Twins.find(keys[0], keys[1 + side], keys[2 - side], removed[side], came)
+            for tensor in self.tensors:
+                versions = tensor.versions.map(twins.renumbered)
+                own = {"theirs" if side else "ours": tensor.versions.side(side)}
+                tensor.compare(versions._replace(**own))  # type: ignore[arg-type]
+            deleted = RowIds.of(twins.new[removed[not side].holds(twins.old)])
+            removed[not side] |= deleted
+            added[side] -= deleted
+
     def _deletes(self, added: list[RowIds], removed: list[RowIds]) -> RowIds:
         """Note conflicts with deleted rows, and return those that stay all the same."""
         judge, kept = self.judge, [RowIds(), RowIds()]
@@ -111,7 +133,7 @@ class DatasetMerge:
                 if schema and schema.derived and not any(tensor.versions.bases):
                     sources[side].add(schema.derived.source)
         for tensor in self.tensors:
-            tensor.merge(self.dead, bool(revived), [tensor.any.id in ids for ids in sources])
+            tensor.merge(self.dead, revived, [tensor.any.id in ids for ids in sources])
             if revived and not tensor.derived:
                 tensor.take(self.judge.theirs_win, np.asarray(revived))
 
@@ -207,15 +229,13 @@ class DatasetMerge:
         if not tensors:
             return True
         theirs = start is not self.versions.ours
-        changed = [
-            keys[:, 0]
-            for tensor in tensors
-            if tensor.node and (index := tensor.node.indexes["samples"]) is not None
-            for keys in changed_keys(
-                index_like(tensor.versions.side(theirs), "samples", index), index, stamps=False
-            )
-        ]
-        ids = np.unique(np.concatenate([np.empty(0, np.int64), *changed]))
+        changed = [np.empty((0, 1), np.int64)]
+        for tensor in tensors:
+            if tensor.node:
+                index, own = tensor.node.indexes["samples"], tensor.versions.side(theirs)
+                indexed = own and self.trees.side(theirs).get(own.path)
+                changed += changed_keys(index_like(indexed, "samples", index), index, stamps=False)
+        ids = np.unique(np.concatenate(changed))
         if not len(ids):
             return True
         old = stored_keys(self.trees.side(theirs), start, ids)[1]

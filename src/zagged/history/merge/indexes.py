@@ -69,11 +69,11 @@ class Edits:
     @cached_property
     def rows(self) -> RowIds:
         """Of a tensor: the rows in which anything changed."""
-        return _first_parts(list(self.keys.values()))
+        return first_parts(list(self.keys.values()))
 
     @cached_property
     def written_rows(self) -> RowIds:
-        return _first_parts([self.written(name) for name in self.indexes])
+        return first_parts([self.written(name) for name in self.indexes])
 
     def moved(self, name: str) -> Entries:
         """Entries with the old content in a new place: repaired, compacted or linked anew."""
@@ -181,5 +181,6 @@ def differing(
     return distinct(found)
 
 
-def _first_parts(keys: list[np.ndarray]) -> RowIds:
+def first_parts(keys: list[np.ndarray]) -> RowIds:
+    """The rows of a tensor's keys."""
     return RowIds.of(np.concatenate([part[:, 0] for part in keys])) if keys else RowIds()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from zagged.format.nodes import Node, dump_json, load_json
-from zagged.history.compare import definition, distinct, spelling
+from zagged.history.compare import among, definition, distinct, spelling
 from zagged.history.merge.conflicts import Judge, Three
 from zagged.history.merge.indexes import Edits, differing, merged, taken
 
@@ -72,14 +72,15 @@ def merge_array(judge: Judge, versions: Three[Node | None]) -> Node:
     strict = is_strict(judge, versions)
     indexes, clashes = merged(edits[0], edits[1], strict, judge.theirs_win)
     rank = len(shapes.ours or ())
-    for keys in clashes:
-        judge.note(path, "both sides wrote it", chunks=_addresses(keys, rank))
     their_shape = judge.choose(shapes)[0]
     if shapes.changed(False) or shapes.changed(True):
         disputed = _disputed_edge(judge, path, documents, edits, strict)
         if disputed is not None:
             their_shape = judge.theirs_win
             indexes = taken(indexes, edits[their_shape].indexes, disputed)
+            clashes = [keys[~among(keys, disputed)] for keys in clashes]
+    for keys in filter(len, clashes):
+        judge.note(path, "both sides wrote it", chunks=_addresses(keys, rank))
     their_names, clash = judge.choose(names)
     if clash:
         judge.note(path, "both sides named its dimensions")

@@ -12,7 +12,7 @@ from zagged.engine.prepare import with_dtype
 from zagged.format.nodes import Node, dump_json
 from zagged.format.schema import Schema
 from zagged.history.merge.conflicts import Judge, Three
-from zagged.history.merge.indexes import Edits, Indexes, merged, taken
+from zagged.history.merge.indexes import Edits, Indexes, first_parts, merged, taken
 from zagged.history.merge.plain import is_strict, merge_attrs, merge_origin
 from zagged.history.row_ids import RowIds
 
@@ -23,19 +23,22 @@ class TensorMerge:
     def __init__(self, judge: Judge, versions: Three[Node | None], ids: Mapping[str, str]) -> None:
         """`ids` maps every id that a tensor of the dataset has had to the one it keeps."""
         self.judge = judge
-        self.versions = versions
         self.any: Node = next(n for n in (versions.ours, versions.theirs, *versions.bases) if n)
-        self.edits = [Edits(versions, False), Edits(versions, True)]
         self.schemas = versions.map(lambda node: node and _core(node.schema, ids))
         self.node: Node | None = None
+        self.compare(versions)
+
+    def compare(self, versions: Three[Node | None]) -> None:
+        self.versions = versions
+        self.edits = [Edits(versions, False), Edits(versions, True)]
 
     @property
     def derived(self) -> bool:
         return bool((self.node or self.any).schema.derived)
 
-    def merge(self, dead: RowIds, revived: bool, followed: list[bool]) -> None:
-        """`dead` rows are in neither result. `revived` says that the winner brings rows back,
-        and `followed` whether each side derived a new tensor from this one."""
+    def merge(self, dead: RowIds, revived: RowIds, followed: list[bool]) -> None:
+        """`dead` rows are not in the result, and `revived` ones were deleted by the loser.
+        `followed` says whether each side derived a new tensor from this one."""
         ours, theirs = self.versions.ours, self.versions.theirs
         if ours and theirs:
             self.node = self._joined(ours, theirs, dead, revived)
@@ -64,7 +67,7 @@ class TensorMerge:
             indexes = taken(self.node.indexes, self.source(theirs), ids[:, None])
             self.node = self.node.replace(indexes=indexes)
 
-    def _joined(self, ours: Node, theirs: Node, dead: RowIds, revived: bool) -> Node:
+    def _joined(self, ours: Node, theirs: Node, dead: RowIds, revived: RowIds) -> Node:
         judge, versions = self.judge, self.versions
         their_path, clash = judge.choose(versions.map(lambda node: node and node.path))
         if clash:
@@ -80,7 +83,7 @@ class TensorMerge:
             active = [
                 self.schemas.changed(side)
                 or self._wrote(side, dead)
-                or (revived and side == judge.theirs_win)
+                or (bool(revived) and side == judge.theirs_win)
                 for side in (False, True)
             ]
             if all(active):
@@ -93,7 +96,7 @@ class TensorMerge:
             return node
         strict = is_strict(judge, versions)
         indexes, clashes = merged(self.edits[0], self.edits[1], strict, judge.theirs_win)
-        if clashes and (rows := RowIds.of(np.concatenate([k[:, 0] for k in clashes])) - dead):
+        if rows := first_parts(clashes) - dead - revived:
             judge.note(ours.path, "both sides wrote it", rows=rows)
         return node.replace(indexes=indexes)
 
