@@ -31,7 +31,9 @@ class Tensor(Handle):
 
     def __getitem__(self, key: Any) -> Any:
         reader = self._cached if self._revision == self._tree.revision else self._reader
-        return reader.one(key) if type(key) is int else reader.get(key)
+        if type(key) is int:
+            return self._one(key)
+        return self._one(int(key)) if isinstance(key, np.integer) else reader.get(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         assignment.assign(self._workspace, self.path, key, unwrapped(value))
@@ -133,6 +135,7 @@ class Tensor(Handle):
             tree.get(self.path)  # applies waiting appends, which counts as a revision
             revision = -1 if tree.look_for_news else tree.revision
             self._cached = TensorReader(tree, tree.require(self.path, "tensor"))
+            self._one = self._cached.quickest()
             self._revision = revision
         return self._cached
 

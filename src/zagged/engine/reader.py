@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
@@ -14,6 +14,7 @@ from zagged.engine import tiles
 from zagged.engine.casting import labelled
 from zagged.engine.decoder import Decoder
 from zagged.engine.indexing import RowKey, split_key
+from zagged.engine.quick import quick_reader
 from zagged.engine.rows import Rows, as_position
 from zagged.engine.samples import Samples
 from zagged.engine.scans import ReadAhead, copy_bare
@@ -64,6 +65,16 @@ class TensorReader:
             return self.decoder.part(*found, key) if key else self.decoder.one(*found)
         except (CorruptionError, LinkError, IndexError) as error:
             raise self._named(error, [position]) from None
+
+    def quickest(self) -> Callable[[int], Any]:
+        """`one`, at its fastest for many calls."""
+        decoder = self.decoder
+        if self._remote or self._sequence or decoder.finishes or not decoder.numeric:
+            return self.one
+        count = len(self.rows)
+        return quick_reader(
+            self.tree.packs, count, decoder.dtype, self.rank, self.entries, self.one
+        )
 
     def many(self, positions: Positions) -> Samples:
         if len(positions) > 1024 and (bare := self._bare(positions)) is not None:

@@ -57,7 +57,7 @@ def sortable(keys: np.ndarray) -> np.ndarray:
 
 def ascending(keys: np.ndarray) -> bool:
     values = sortable(keys)
-    return bool((values[1:] > values[:-1]).all())
+    return not np.count_nonzero(values[1:] <= values[:-1])
 
 
 def last_of_each(keys: np.ndarray) -> np.ndarray:

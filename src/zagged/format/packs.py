@@ -49,6 +49,13 @@ def part_table(data: memoryview, whole: int) -> bytes:
     return table.tobytes() + struct.pack("<q", checksum(table.tobytes(), whole))
 
 
+class _Names(dict[int, str]):
+    """`pack_name`, remembered."""
+
+    def __missing__(self, pack: int) -> str:
+        return self.setdefault(pack, pack_name(pack))
+
+
 class Packs:
     """The packs of one storage, including those that this process has not stored yet."""
 
@@ -56,7 +63,7 @@ class Packs:
         self.storage = storage
         self.cache: Cache[Any] = Cache(CACHE_BYTES)  # decoded pages, blocks and part tables
         self.unstored: dict[int, bytearray] = {}
-        self._names: dict[int, str] = {}
+        self.names = _Names()
 
     def read(self, pack: int, offset: int, size: int, expected: int) -> bytearray:
         """One range, which must have the `expected` checksum."""
@@ -65,7 +72,7 @@ class Packs:
             data = bytearray(self.read_ranges(*where)[0].data)
         else:
             try:
-                data = self.storage.read(self._names.get(pack) or self._name(pack), offset, size)
+                data = self.storage.read(self.names[pack], offset, size)
             except MissingObjectError as error:
                 raise DamageError(str(error), [0], missing=True) from None
         if checksum(data) != expected:
@@ -156,16 +163,13 @@ class Packs:
             self.cache.put(key, table, table.nbytes + 200)
         return table
 
-    def _name(self, pack: int) -> str:
-        return self._names.setdefault(pack, pack_name(pack))
-
     def _fill(self, view: memoryview, runs: list[tuple[int, int, int, int]]) -> None:
         requests = []
         for pack, offset, a, b in runs:
             if pack and a < b:
                 held = self.unstored.get(pack)
                 if held is None:
-                    requests.append((self._names.get(pack) or self._name(pack), offset, view[a:b]))
+                    requests.append((self.names[pack], offset, view[a:b]))
                 else:
                     view[a:b] = held[offset : offset + b - a]
         if requests:

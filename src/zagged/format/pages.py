@@ -33,7 +33,8 @@ MAX_CELLS = float(1 << 53)
 
 _Stored = tuple[int, list[int], list[bytes], list[int], bytes]
 _decode = msgspec.msgpack.Decoder(_Stored).decode
-_WIDTHS = {width: np.dtype(f"<u{width}") for width in (1, 2, 4, 8)}
+_WIDTHS: dict[float, np.dtype] = {width: np.dtype(f"<u{width}") for width in (1, 2, 4, 8)}
+_PLACES = np.arange(MAX_ENTRIES)
 
 
 @cache
@@ -78,26 +79,16 @@ class Leaf:
 
     @classmethod
     def decode(cls, data: Any, arity: int, rank: int, summary: np.ndarray) -> Leaf:
-        table, heap = _decode_table(data, column.FIXED + rank + arity, column.PACK)
-        table[:, -1] += np.arange(len(table))
+        table, heap, packs = _decode_table(data, column.FIXED + rank + arity, column.PACK)
+        table[:, -1] += _PLACES[: len(table)]
         table[:, column.SPAN] += table[:, column.SIZE]
-        entries = Entries(table, arity, heap)
-        inline = table[:, column.PACK] == 0
-        used = 0
-        if inline.any():
-            spans = table[:, column.SPAN] * inline
-            ends = boundaries(spans)
-            table[:, column.OFFSET] += ends[:-1] * inline
-            own = inline & (table[:, column.FORM] != column.LINK)
-            sound = spans.max() <= len(heap) and (spans == table[:, column.SIZE])[own].all()
-            sound = sound and (table[:, column.OFFSET] == ends[:-1])[inline].all()
-            used = ends[-1] if sound else -1
-        edges = [*table[0, -arity:].tolist(), *table[-1, -arity:].tolist()]
+        entries, expected = Entries(table, arity, heap), summary.tolist()
+        edges = table[:: max(len(table) - 1, 1), -arity:].tolist()
         if (
-            used != len(heap)
+            (not _place_inline(table, len(heap)) if 0 in packs else heap)
             or table.min() < 0
-            or len(table) != summary[COUNT]
-            or edges != summary[-2 * arity :].tolist()
+            or len(table) != expected[COUNT]
+            or edges[0] + edges[-1] != expected[-2 * arity :]
             or not ascending(entries.keys)
         ):
             raise CorruptionError("an index page disagrees with the page above it")
@@ -141,7 +132,7 @@ class Inner:
 
     @classmethod
     def decode(cls, data: Any, level: int, arity: int, rank: int, summary: np.ndarray) -> Inner:
-        table, _ = _decode_table(data, FIXED + 2 * rank + 2 * arity, PACK)
+        table, _, _ = _decode_table(data, FIXED + 2 * rank + 2 * arity, PACK)
         edges = column.sortable(table[:, -2 * arity :].reshape(-1, arity))
         if (
             table.min() < 0
@@ -192,6 +183,17 @@ def summarise_inner(table: np.ndarray, starts: Any, arity: int, rank: int) -> np
     return result
 
 
+def _place_inline(table: np.ndarray, heap_bytes: int) -> bool:
+    """Give inline entries their offsets. False unless they then cover exactly the heap."""
+    inline = table[:, column.PACK] == 0
+    spans = table[:, column.SPAN] * inline
+    ends = boundaries(spans)
+    own = inline & (table[:, column.FORM] != column.LINK)
+    table[:, column.OFFSET] = np.where(inline, ends[:-1], table[:, column.OFFSET])
+    sound = spans.max() <= heap_bytes == ends[-1]
+    return sound and not (own & (spans != table[:, column.SIZE])).any()
+
+
 def _encode(table: np.ndarray, pack_column: int, heap: bytes) -> bytes:
     """Each column as its minimum plus the narrowest integers. The heap ends the page."""
     packs = table[:, pack_column]
@@ -210,18 +212,20 @@ def _encode(table: np.ndarray, pack_column: int, heap: bytes) -> bytes:
     return msgspec.msgpack.encode((len(table), low, stored, names, heap))
 
 
-def _decode_table(data: Any, width: int, pack_column: int) -> tuple[np.ndarray, bytes]:
+def _decode_table(data: Any, width: int, pack_column: int) -> tuple[np.ndarray, bytes, list[int]]:
     try:
         count, low, columns, packs, heap = _decode(data)
         if not 0 < count <= MAX_ENTRIES or len(low) != width or len(columns) != width:
             raise ValueError("it has the wrong size")
-        table = np.empty((count, width), np.int64)
-        table[:] = low
+        table = np.zeros((count, width), np.int64)
         for j, stored in enumerate(columns):
             if stored:
-                values = np.frombuffer(stored, _WIDTHS[len(stored) // count]).reshape(count)
-                table[:, j] += values.view("<i8") if values.itemsize == 8 else values
-        table[:, pack_column] = np.array(packs, np.int64)[table[:, pack_column]]
+                table[:, j] = np.frombuffer(stored, _WIDTHS[len(stored) / count])
+        if not columns[pack_column]:
+            low[pack_column] = packs[low[pack_column]]
+        table += np.array(low, np.int64)
+        if columns[pack_column]:
+            table[:, pack_column] = np.array(packs, np.int64)[table[:, pack_column]]
     except (msgspec.DecodeError, ValueError, LookupError, OverflowError) as error:
         raise CorruptionError(f"an index page cannot be read: {error}") from None
-    return table, heap
+    return table, heap, packs

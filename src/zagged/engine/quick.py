@@ -1,0 +1,79 @@
+"""Single reads in a few microseconds, of raw samples on a local storage."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from zagged.errors import ZaggedError
+from zagged.format.entries import CHECKSUM, ENCODING, FORM, MASK, OFFSET, PACK, SIZE, Entries
+from zagged.format.packs import PARTS_ABOVE, Packs
+
+SHIFT = 7  # a window has 128 rows
+LAST = (1 << SHIFT) - 1
+
+_readers = itertools.count(1)
+
+
+def quick_reader(
+    packs: Packs,
+    count: int,
+    dtype: np.dtype,
+    rank: int,
+    entries: Callable[[range], tuple[np.ndarray, Entries]],
+    general: Callable[[int], Any],
+) -> Callable[[int], Any]:
+    """A function like `general`, to which it leaves all that is unusual, errors included.
+
+    Walking the index is slow mostly for the processor's cache misses. So when a window of
+    positions is read from a second time, what a read needs of its rows goes into one flat table.
+    """
+    first_key = next(_readers) << 48
+    layout = struct.Struct(f"={4 + rank}q")
+    unpack, stride = layout.unpack_from, layout.size
+    cached, names, read, ndarray = packs.cache.get, packs.names, packs.storage.read, np.ndarray
+
+    def one(position: int) -> Any:
+        if 0 <= position < count:
+            window = cached(first_key + (position >> SHIFT))
+            if not window:
+                return visit(position, window)
+            row = unpack(window, (position & LAST) * stride)
+            if row[0]:
+                try:
+                    data = read(names[row[0]], row[1], row[2])
+                    if xxh3_64_intdigest(data) & MASK == row[3]:
+                        return ndarray(row[4:], dtype, data)
+                except ZaggedError:
+                    pass
+        return general(position)
+
+    def visit(position: int, window: bytes | None) -> Any:
+        value = general(position)
+        try:
+            window = b"" if window is None else table(position & ~LAST)
+        except ZaggedError:
+            return value
+        packs.cache.put(first_key + (position >> SHIFT), window, len(window) + 200)
+        return value
+
+    def table(start: int) -> bytes:
+        present, found = entries(range(start, min(start + LAST + 1, count)))
+        rows = np.zeros((len(present), 4 + rank), np.int64)
+        if len(found) and found.rank == rank:
+            columns = found.table
+            sizes = found.shapes.prod(axis=1, dtype=float) * dtype.itemsize
+            plain = (columns[:, FORM] | columns[:, ENCODING]) == 0
+            plain &= (columns[:, SIZE] == sizes) & (sizes > 0) & (sizes <= PARTS_ABOVE)
+            if packs.unstored:
+                plain &= ~np.isin(columns[:, PACK], list(packs.unstored))
+            wanted = np.hstack([columns[:, [PACK, OFFSET, SIZE, CHECKSUM]], found.shapes])
+            rows[present] = wanted * plain[:, None]
+        return rows.tobytes()
+
+    return one
