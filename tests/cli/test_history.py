@@ -48,6 +48,11 @@ def test_info_gives_each_nodes_objects_and_bytes(repo, run):
     assert "raw" in run("info") and "raw" not in run("info", "side")
 
 
+def test_json_stays_strict_when_an_attribute_is_nan(repo, run):
+    edit(repo, "main", lambda ds: ds.attrs.update(gap=float("nan")))
+    assert run("diff", "--json")[0]["attrs"] == {"gap": [None, "NaN"]}
+
+
 def test_log_and_diff(repo, run):
     head = edit(repo, "main", drop(1), message="Clear \x1b[2J")
     assert [entry["id"] for entry in run("log", "-n", "1", "--json")] == [head]

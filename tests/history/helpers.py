@@ -1,7 +1,6 @@
 """Small repositories, and a storage that lets a test step into any request."""
 
 import numpy as np
-import zarr
 
 import zagged
 from zagged.storage.memory import MemoryStorage
@@ -95,10 +94,14 @@ def plain(sample):
 
 def with_zarr(repo, branch, change):
     """Commit `change(root group)`."""
+    import zarr
+
     with repo.transaction("Edit", branch) as tx:
         change(zarr.open_group(tx.store()))
     return tx.commit_id
 
 
 def group_of(repo, ref="main"):
+    import zarr
+
     return zarr.open_group(repo.snapshot(ref).store(provenance=False), mode="r")

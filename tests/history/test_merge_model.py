@@ -41,9 +41,9 @@ class Model:
         conflicts = set()
         for key in keys:
             unit = [k for k in keys if k[: len(key)] == key]
-            if any(key in changed[s] and changed[1 - s].intersection(unit) for s in (0, 1)):
-                if any(sides[0].cells.get(k) != sides[1].cells.get(k) for k in unit):
-                    conflicts.add(key)
+            met = any(key in changed[s] and changed[1 - s].intersection(unit) for s in (0, 1))
+            if met and any(sides[0].cells.get(k) != sides[1].cells.get(k) for k in unit):
+                conflicts.add(key)
         for key in keys:
             if key in conflicts or key[:2] in conflicts:
                 source[key] = winner

@@ -90,7 +90,9 @@ def with_repository(command: Command) -> Command:
 def report(as_json: bool, data: Any, text: str | Table | Sequence[str | Table]) -> None:
     """Print the result: `data` for a program, or `text` for a person."""
     if as_json:
-        click.echo(json.dumps(data, indent=2, default=_plain))
+        # Attributes may hold NaN, which strict parsers refuse unless it is a string.
+        data = json.loads(json.dumps(data, default=_plain), parse_constant=str)
+        click.echo(json.dumps(data, indent=2))
         return
     for part in [text] if isinstance(text, str | Table) else text:
         click.echo(part.text() if isinstance(part, Table) else printable(part))

@@ -49,7 +49,7 @@ class Draft:
         self._landing = Landing(context, root_file, since, self.workspace.writer)
         self.objects = self._landing.objects  # what gc must not have deleted, besides its packs
         self._base = self.workspace.base  # what the changes are measured from
-        self._offered = self._base  # the contents at the latest attempt to commit
+        self._offered = branch, self._base  # the target and contents of the latest attempt
 
     def commit(
         self,
@@ -63,7 +63,7 @@ class Draft:
         ConflictError is raised. After any failure another call commits them at most once.
         """
         if landed := self._landing.settle():
-            self.base_id, self._base = landed, self._offered
+            self.base_id, (self.branch, self._base) = landed, self._offered
         if metadata is not None and not isinstance(metadata, Mapping):
             raise TypeError(f"metadata is a dict of JSON values, not {type(metadata).__name__}")
         target = self.branch if branch is None else branch
@@ -71,7 +71,8 @@ class Draft:
         changed = record_of(nodes) != record_of(self._base.nodes)
         if not changed and (landed or target == self.branch):
             return self.base_id
-        self._offered = Tree(self.context, nodes, self.workspace.version)
+        tree = Tree(self.context, nodes, self.workspace.version)
+        self._offered = target, tree
 
         def propose(root: Root) -> Proposal:
             if target not in root.branches:
@@ -83,7 +84,7 @@ class Draft:
                 return Proposal([head], nodes if changed else None)
             if not replay:
                 raise ConflictError(f"The branch {target!r} has moved. Nothing was committed.")
-            return self._replayed(root, head)
+            return self._replayed(root, head, tree)
 
         root = self.root_file.latest()
         if root.branches.get(target) != self.base_id:
@@ -97,14 +98,14 @@ class Draft:
         self.branch = target
         return head
 
-    def _replayed(self, root: Root, head: str) -> Proposal:
+    def _replayed(self, root: Root, head: str, tree: Tree) -> Proposal:
         from zagged.history.merge.conflicts import Judge
         from zagged.history.merge.trees import merge_trees
 
         sources = [self.workspace.base.commit_id or self.base_id]
         self._landing.check(root, [head, *sources])
         onto = workspace_on(Tree.at(self.context, head), self.workspace.writer)
-        merge_trees(onto, [self._base], self._offered, Judge("raise", _KEEP_WORK, concurrent=True))
+        merge_trees(onto, [self._base], tree, Judge("raise", _KEEP_WORK, concurrent=True))
         nodes = onto.save()
         return Proposal(
             [head], None if record_of(nodes) == record_of(onto.base.nodes) else nodes, sources

@@ -1,4 +1,4 @@
-"""What diff and merge share: which nodes differ, which are the same node, and which keys changed."""
+"""What diff and merge share: which nodes differ, which are one node, and which keys changed."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ LONGEST_TURN = 60_000  # milliseconds
 
 
 class Proposal(NamedTuple):
-    """What to put on a head. Without `nodes` no commit is made: the branch is to be `parents[0]`."""
+    """What to put on a head. Without `nodes` there is no commit: `parents[0]` is the result."""
 
     parents: Sequence[str]
     nodes: Index | None = None
@@ -109,9 +109,8 @@ class Landing:
                     self.context.storage.delete([*self._records, *packs])
             raise
         finally:
-            if lost >= PATIENCE:
-                with suppress(OSError, ZaggedError):  # the others stop waiting by themselves
-                    self._end_turn(branch, self._ticket)
+            with suppress(OSError, ZaggedError):  # the others stop waiting by themselves
+                self._end_turn(branch, self._ticket)
 
     def settle(self) -> str | None:
         """The commit of an interrupted `land`, if it is there. If not, it never will be."""
@@ -190,7 +189,7 @@ class Landing:
         return reaches(self.context, root.tips, attempt.commit_id, made)
 
     def _await_turn(self, root: Root, branch: str, needed: float | None) -> Root:
-        """Wait while another writer has the branch's turn; then take it if `needed` seconds.
+        """Wait while another writer has the branch's turn; then take it, for `needed` seconds.
 
         A turn is only a courtesy: it lapses by each waiter's own clock, and guards nothing.
         """
@@ -206,6 +205,7 @@ class Landing:
             turn = root.turns.get(branch)
             if turn is None or turn[0] == self._ticket:
                 return root
+            needed = needed or 0.0  # those who waited would all race when the turn ends
             if turn != seen:
                 seen, deadline = turn, time.monotonic() + min(turn[1], LONGEST_TURN) / 1000
             if time.monotonic() > deadline:
@@ -219,7 +219,7 @@ class Landing:
             turns = {name: turn for name, turn in root.turns.items() if turn[0] != ticket}
             return root if turns == root.turns else root.replace(turns=turns)
 
-        if branch in self.root_file.latest().turns:
+        if self.root_file.latest().turns.get(branch, (None,))[0] == ticket:
             self.root_file.update(end)
 
 

@@ -38,6 +38,8 @@ def merge(
         bases = merge_bases(context, head, theirs)
         if theirs in bases:
             return Proposal([head])
+        if not bases:
+            raise ValueError(f"{source!r} and {into!r} have no commit in common.")
         their_tree = tree_at(context, root, theirs)
         try:
             trees = [tree_at(context, root, base) for base in bases]

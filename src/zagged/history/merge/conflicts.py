@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -100,7 +100,7 @@ class Judge:
         return clash and self.theirs_win, clash
 
     def mappings(
-        self, values: Three[Mapping[str, Any]], strict: bool = False, lenient: Collection[str] = ()
+        self, values: Three[dict[str, Any]], strict: bool = False, lenient: Collection[str] = ()
     ) -> tuple[dict[str, Any], list[str]]:
         """The merged mapping, and the names that conflict. `lenient` ones never do."""
         merged, clashes = {}, []

@@ -270,9 +270,9 @@ class DatasetMerge:
             key = describe_key(workspace, workspace.require(self.path, "dataset"), int(others[0]))
             self.judge.note(self.path, f"the sides differ on one key, such as {key}", rows=rows)
             self.dead |= rows & only[not winner]
-            for tensor in self.keyed:
-                if isinstance(tensor, TensorMerge):
-                    tensor.take(winner, np.asarray(rows))
+            for part in self.keyed:
+                if isinstance(part, TensorMerge):
+                    part.take(winner, np.asarray(rows))
 
     def _lengths_agree(self, whole_rows: bool) -> bool:
         """Whether shared ragged lengths agree. If not, take those samples from the winner."""

@@ -146,7 +146,7 @@ def _described(judge: Judge, versions: Three[Node | None], document: dict[str, A
         return ours
     document = document | {"attributes": merge_attrs(judge, versions, ours.path)}
     for node in (ours, theirs):
-        own = {"attributes": {}} | load_json(node.meta)
+        own: dict[str, Any] = {"attributes": {}} | load_json(node.meta)
         if all(spelling(own, name) == spelling(document, name) for name in own | document):
             return ours.replace(meta=node.meta)
     return ours.replace(meta=dump_json(document))

@@ -24,7 +24,7 @@ class TensorMerge:
         """`ids` maps every id that a tensor of the dataset has had to the one it keeps."""
         self.judge = judge
         self.any: Node = next(n for n in (versions.ours, versions.theirs, *versions.bases) if n)
-        self.schemas = versions.map(lambda node: node and _core(node.schema, ids))
+        self.schemas = versions.map(lambda node: _core(node.schema, ids) if node else None)
         self.node: Node | None = None
         self.compare(versions)
 
