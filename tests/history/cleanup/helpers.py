@@ -54,9 +54,12 @@ def start(repo, values=range(4), **options):
 
 
 def append(repo, value, branch="main"):
-    with repo.transaction(f"add {value}", branch=branch) as tx:
+    tx = repo.transaction(f"add {value}", branch=branch)
+    try:
         tx.dataset().append({"x": profile(value)})
-    return tx.commit_id
+        return tx.commit()
+    finally:
+        tx.abort()
 
 
 def put(repo, position, value, branch="main"):
