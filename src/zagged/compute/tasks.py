@@ -13,6 +13,7 @@ import os
 import secrets
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from zagged.engine.workspace import Workspace
@@ -33,11 +34,11 @@ class Written(NamedTuple):
 class Outlet:
     """Where the tasks of one transaction put their bytes. It pickles small."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, writer: PackWriter | None = None) -> None:
         workspace.check_open()
         self._context = workspace.context
         self._token = secrets.token_hex(8)
-        _shared[os.getpid(), self._token] = workspace.writer
+        _shared[os.getpid(), self._token] = writer or workspace.writer
 
     def __dask_tokenize__(self) -> str:
         return self._token
@@ -79,7 +80,7 @@ def compute_writes(workspace: Workspace, tasks: Sequence[Any], description: str)
                 done = tuple(results[future.key] for future in futures)
             finally:
                 client.cancel(futures)
-    return [_received(workspace, written) for written in done]
+    return [_received(workspace.writer, written) for written in done]
 
 
 def run_writes(
@@ -88,9 +89,14 @@ def run_writes(
     jobs: Iterable[tuple[Any, ...]],
     description: str,
     total: int | None = None,
+    writer: PackWriter | None = None,
 ) -> Iterator[Any]:
-    """`function(writer, *job)` for each job, in order. Only a window of jobs is held at a time."""
-    outlet, client = Outlet(workspace), _client()
+    """`function(writer, *job)` for each job, in order. Only a window of jobs is held at a time.
+
+    `writer` takes the place of the transaction's, for packs that must be kept apart.
+    """
+    writer = writer or workspace.writer
+    outlet, client = Outlet(workspace, writer), _client()
     calls = (functools.partial(outlet.run, function, *job) for job in jobs)
     name = f"zagged-{function.__name__.strip('_')}"
     with progress(description, total) as advance:
@@ -98,7 +104,7 @@ def run_writes(
             _locally(calls, name, advance) if client is None else _on(client, calls, name, advance)
         )
         for written in done:
-            yield _received(workspace, written)
+            yield _received(writer, written)
 
 
 def thread_count() -> int:
@@ -111,8 +117,8 @@ def thread_count() -> int:
     return dask.config.get("num_workers", None) or CORES
 
 
-def _received(workspace: Workspace, written: Written) -> Any:
-    workspace.writer.written.update(written.packs)
+def _received(writer: PackWriter, written: Written) -> Any:
+    writer.written.update(written.packs)
     return written.value
 
 
@@ -141,14 +147,19 @@ def _locally(
     calls: Iterator[Callable[[], Written]], name: str, advance: Callable[[int], None]
 ) -> Iterator[Written]:
     import dask.multiprocessing
+    import dask.threaded
     from dask.task_spec import Task
 
-    get = _scheduler()
+    get, options = _scheduler(), _reporting(lambda _: advance(1))
     # The process scheduler starts its processes anew for each window.
     count = thread_count() * AHEAD * (16 if get is dask.multiprocessing.get else 1)
-    while window := list(itertools.islice(calls, count)):
-        graph = {(name, i): Task((name, i), call) for i, call in enumerate(window)}
-        yield from get(graph, list(graph), **_reporting(lambda _: advance(1)))
+    # Dask's own pool would let tasks go on writing after another has failed.
+    with ThreadPoolExecutor(thread_count(), "zagged-task") as pool:
+        if get is dask.threaded.get and dask.config.get("pool", None) is None:
+            options["pool"] = pool
+        while window := list(itertools.islice(calls, count)):
+            graph = {(name, i): Task((name, i), call) for i, call in enumerate(window)}
+            yield from get(graph, list(graph), **options)
 
 
 def _on(

@@ -83,6 +83,11 @@ class Chain:
             size = None if size is None or step.growth is None else size + step.growth
         self.size = size  # of an encoded chunk, if that is fixed
 
+    @property
+    def lossless(self) -> bool:
+        """Whether it is known to give back exactly what it was given."""
+        return self._zarr is None
+
     def decode(self, parts: Sequence[Any]) -> np.ndarray:
         """The stack of these chunks. It is writable, and may be neither contiguous nor native."""
         stored_shape = (len(parts), *(self.shape[axis] for axis in self._order))

@@ -26,10 +26,14 @@ BATCH_CHUNKS = 4096
 STACK_BYTES = 512 << 10  # decoded at once, to be used while it is in the processor's cache
 
 
+def batch_count(chunk_bytes: int) -> int:
+    """How many chunks are held together."""
+    return min(BATCH_CHUNKS, max(BATCH_BYTES // max(chunk_bytes, 1), 2))
+
+
 def batches(items: Iterable[T], layout: Layout) -> Iterator[list[T]]:
     """Lists of items, one for each chunk, that are small enough to be held together."""
-    count = min(BATCH_CHUNKS, max(BATCH_BYTES // max(layout.chunk_bytes, 1), 2))
-    items = iter(items)
+    count, items = batch_count(layout.chunk_bytes), iter(items)
     while batch := list(itertools.islice(items, count)):
         yield batch
 
@@ -110,7 +114,7 @@ class ArrayReader:
             for n, ((_, inside, outside), _) in enumerate(stored):
                 block[outside] = stack[n, ...][inside]
 
-        for batch in batches(cells.overlaps(self.layout), self.layout):
+        def read(batch: list[Overlap]) -> None:
             stored = []
             for part in zip(batch, self.encoded([o.address for o in batch]), strict=True):
                 if part[1] is None:
@@ -118,3 +122,6 @@ class ArrayReader:
                 else:
                     stored.append(part)
             by_stack(place, stored, self.layout)
+
+        for batch in batches(cells.overlaps(self.layout), self.layout):
+            read(batch)

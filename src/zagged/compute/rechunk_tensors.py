@@ -1,0 +1,233 @@
+"""New tiles, blocks and compression for a tensor. No value changes, and files stay as they are."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zagged.compute.rechunk_moves import Move, run_moves
+from zagged.compute.rechunk_options import KEEP, chosen_sides
+from zagged.compute.rechunk_plan import BASE_MEMORY, CHUNK_MEMORY, TASK_BYTES, Grid, Shape, plan
+from zagged.compute.tasks import run_writes
+from zagged.engine import tiles
+from zagged.engine.arrays.reader import batch_count
+from zagged.engine.casting import labelled
+from zagged.engine.declare import with_storage
+from zagged.engine.decoder import Decoder
+from zagged.engine.encoder import Encoder, new_stamp
+from zagged.engine.kinds import Encoded, get_kind
+from zagged.engine.prepare import Batch, is_tiled
+from zagged.engine.reader import TensorReader
+from zagged.engine.regions import Overlap, overlaps
+from zagged.engine.tree import Tree
+from zagged.engine.workspace import Workspace
+from zagged.engine.writer import pieces_name
+from zagged.errors import CorruptionError
+from zagged.format.entries import AUX, ENCODED, ENCODING, FORM, LINK, PLAIN, SIZE, TILED, Entries
+from zagged.format.index import Index, Row
+from zagged.format.index_edit import edited
+from zagged.format.nodes import Node
+from zagged.format.pack_writer import PackWriter
+from zagged.format.schema import Schema
+from zagged.support.ranges import cuts
+from zagged.support.text import byte_size
+
+COPIES = 6  # of a batch of samples in a task: stored, decoded, tiled, encoded, checksummed, packed
+
+
+class _TileSource(NamedTuple):
+    tree: Tree
+    path: str
+    row: Row
+    heap: bytes
+
+    def read(self, key: tuple[slice, ...]) -> np.ndarray:
+        reader = TensorReader(self.tree, self.tree.require(self.path, "tensor"))
+        decoder, axes = reader.decoder, [range(part.start, part.stop) for part in key]
+        block = np.empty([len(axis) for axis in axes], decoder.stored)
+        tile = tiles.stored_tile(self.row, self.heap, len(key))
+
+        def place(group: list[Overlap]) -> None:
+            for o, array in zip(group, decoder.tiles(self.row, self.heap, group), strict=True):
+                block[o.outside] = decoder.blank if array is None else array[o.inside]
+
+        try:
+            for group in _groups(axes, tile, block.itemsize):
+                place(group)
+        except CorruptionError as error:
+            row = int(reader.rows.positions(self.row[-decoder.arity]))
+            raise self.tree.damaged(f"{self.path}[{row}]", error) from None
+        return block
+
+
+class _TileSink(NamedTuple):
+    schema: Schema
+    piece: tuple[int, ...]
+    shape: Shape
+    tile: Shape
+    blank: np.ndarray
+
+    def write(self, writer: PackWriter, origin: Sequence[int], block: np.ndarray) -> Entries:
+        encoder, grid = Encoder(writer, self.schema), tiles.grid_of(self.shape, self.tile)
+        axes = [range(start, start + size) for start, size in zip(origin, block.shape, strict=True)]
+        parts = [Entries.blank(0, len(self.piece) + 1, len(self.shape))]
+        blank = self.blank.reshape(1).view(np.uint8)
+        for group in _groups(axes, self.tile, block.itemsize):
+            arrays = {}
+            for overlap in group:
+                array = np.ascontiguousarray(block[overlap.outside])
+                cells = array.reshape(-1, 1).view(np.uint8)
+                if (cells[0] != blank).any() or (cells != blank).any():
+                    arrays[tiles.number_of(overlap.address, grid)] = array
+            if arrays:
+                keys = tiles.tile_keys(self.piece, list(arrays))
+                parts.append(encoder.tiles(keys, list(arrays.values()), lossless=True))
+        return Entries.concat(parts)
+
+
+def rechunk_tensor(
+    workspace: Workspace, node: Node, chunks: Any, max_mem: int, compression: Any, block_size: Any
+) -> None:
+    """Inside `atomic`."""
+    tree, name = workspace.frozen(), pieces_name(node)
+    reader = TensorReader(tree, node)
+    limit = min(TASK_BYTES, (max_mem - BASE_MEMORY) // (2 * COPIES))
+    jobs: list[tuple[Any, ...]] = []
+    heads, moves = [], []
+    try:
+        schema = _schema(reader, chunks, compression, block_size)
+        if schema == node.schema:
+            return
+        for entries in node.indexes[name].scan():
+            whole, tiled = _sorted_out(reader.decoder, schema, entries)
+            for i in tiled:
+                head, move = _move(reader, schema, entries.take(slice(i, i + 1)).tight(), max_mem)
+                heads.append(head)
+                moves.append(move)
+            chosen = entries.take(whole)
+            spans = itertools.pairwise(cuts(_costs(reader, chosen, max_mem), limit))
+            jobs += [(tree, node.path, schema, chosen.take(slice(a, b))) for a, b in spans]
+    except (ValueError, TypeError) as error:
+        raise labelled(error, node.path) from error
+    done = list(run_writes(workspace, _store_again, jobs, f"Rechunking {node.path}", len(jobs)))
+    tile_index = Index.empty(tree.packs, node.indexes["tiles"].arity, 0)
+    new_tiles = [tile_index.blank(), *itertools.chain(*run_moves(workspace, moves, node.path))]
+    new_tiles += [part for _, parts in done for part in parts]
+    pieces = Entries.concat([node.indexes[name].blank(), *heads, *(part for part, _ in done)])
+    indexes = {
+        name: edited(node.indexes[name], pieces),
+        "tiles": edited(tile_index, Entries.concat(new_tiles)),
+    }
+    workspace.put(node.replace(schema=schema).with_indexes(**indexes))
+
+
+def _schema(reader: TensorReader, chunks: Any, compression: Any, block_size: Any) -> Schema:
+    old, tile = reader.schema, reader.schema.tile
+    kind = get_kind(old.kind)
+    if chunks is not None:
+        if old.dims is None:
+            raise ValueError("it has no dimensions yet. Pass tile= to create_tensor instead.")
+        whole = reader.summaries[1].largest
+        if kind.pads_with_zero and isinstance(chunks, Sequence) and len(chunks) + 1 == len(whole):
+            chunks = (*chunks, -1)  # all channels of an image
+        current = reader.tile or [max(length, 1) for length in whole]
+        tile = chosen_sides(chunks, [dim for dim, _ in old.dims], whole, current)
+    if block_size is KEEP:
+        block_size = None if compression is None else old.block_size
+    if compression is KEEP:
+        compression = old.format or old.codec or ("zstd" if block_size else None)
+    schema = with_storage(old, compression, block_size, tile, old.tile_above)
+    kind.declare(reader.node.name, schema)
+    return schema
+
+
+def _sorted_out(decoder: Decoder, schema: Schema, entries: Entries) -> tuple[np.ndarray, list[int]]:
+    """Which pieces are stored again whole, and which go from tiles to tiles. The rest stay."""
+    forms, encodings = entries.table[:, FORM], entries.table[:, ENCODING]
+    size, shapes = decoder.stored.itemsize, entries.shapes
+    tiled = [
+        i for i in np.flatnonzero(forms == TILED) if is_tiled(schema, shapes[i].tolist(), size)
+    ]
+    whole = (forms != LINK) & ~((forms == PLAIN) & (encodings == ENCODED) & decoder.numeric)
+    if schema.replace(tile=None) == decoder.schema.replace(tile=None):
+        larger = (shapes > schema.tile).any(axis=1) if schema.tile else True
+        whole &= (forms == TILED) | (larger & (encodings & ENCODED == 0))
+    whole[tiled] = False
+    return whole, tiled
+
+
+def _costs(reader: TensorReader, entries: Entries, max_mem: int) -> np.ndarray:
+    table = entries.table
+    arrays = entries.shapes.prod(axis=1) * reader.decoder.stored.itemsize
+    sizes = np.where(
+        table[:, ENCODING] & ENCODED, np.maximum(table[:, SIZE], table[:, AUX]), arrays
+    )
+    if len(sizes) and (needed := BASE_MEMORY + COPIES * int(sizes.max())) > max_mem:
+        row = int(reader.rows.positions(entries.keys[sizes.argmax(), 0]))
+        raise ValueError(
+            f"max_mem is {byte_size(max_mem)}, but row {row} takes {byte_size(needed)}. Allow more."
+        )
+    return sizes + CHUNK_MEMORY // COPIES
+
+
+def _move(
+    reader: TensorReader, schema: Schema, entry: Entries, max_mem: int
+) -> tuple[Entries, Move]:
+    """The new entry of a tiled piece, and the move of its tiles."""
+    from zagged.zarr_compat import array_document
+
+    decoder, row = reader.decoder, tuple(entry.table[0].tolist())
+    shape, size = tuple(entry.shapes[0].tolist()), decoder.stored.itemsize
+    old = tiles.stored_tile(row, entry.heap, len(shape))
+    tile = tiles.tile_shape(schema, shape, size)
+    data = np.array(tile, "<i8").tobytes()
+    head = Entries.inline(entry.keys, entry.shapes, data, len(data))
+    head.table[:, FORM], head.table[:, AUX] = TILED, new_stamp()
+    numbers, grid = decoder.tile_index.under(entry.keys).keys[:, -1], tiles.grid_of(shape, old)
+    keys = np.stack(np.unravel_index(numbers, grid), axis=1)
+    grids = (Grid.plain(tuple(map(min, sides, shape))) for sides in (old, tile))
+    planned = plan(shape, size, next(grids), next(grids), max_mem, 8 * len(keys) < math.prod(grid))
+    document = {}
+    if len(planned.stages) > 1:
+        options = {"chunks": (1,) * len(shape), "fill_value": decoder.blank[()]}
+        document = array_document(shape, decoder.stored, **options)
+    source = _TileSource(reader.tree, reader.node.path, row, entry.heap)
+    sink = _TileSink(schema, row[-entry.arity :], shape, tile, decoder.blank)
+    return head, Move(planned, source, sink, keys, document)
+
+
+def _groups(axes: Sequence[range], tile: Shape, itemsize: int) -> Iterator[list[Overlap]]:
+    touched = overlaps(axes, tile)
+    while group := list(itertools.islice(touched, batch_count(math.prod(tile) * itemsize))):
+        yield group
+
+
+def _store_again(
+    writer: PackWriter, tree: Tree, path: str, schema: Schema, entries: Entries
+) -> tuple[Entries, list[Entries]]:
+    """The new entries of pieces that fit in memory, and those of their tiles."""
+    reader = TensorReader(tree, tree.require(path, "tensor"))
+    decoder, kind, table = reader.decoder, reader.decoder.kind, entries.table
+    if schema.format in kind.lossy:
+        schema = schema.replace(format=None)
+    items: list[Any] = []
+    with reader.naming(reader.rows.positions(entries.keys[:, 0])):
+        contents = iter(decoder.contents(entries.take(table[:, FORM] != TILED)))
+        for row, shape in zip(table.tolist(), entries.shapes.tolist(), strict=True):
+            if row[ENCODING] & ENCODED:
+                items.append(Encoded(bytes(next(contents)), tuple(shape), decoder.dtype, True))
+                continue
+            if row[FORM] == TILED:
+                array = decoder.block(tuple(row), entries.heap, [range(n) for n in shape])
+            else:
+                array = np.frombuffer(next(contents), decoder.stored).reshape(shape)
+            if schema.format and array.size and not is_tiled(schema, shape, array.itemsize):
+                items.append(Encoded(kind.encode(array, schema), array.shape, array.dtype))
+            else:
+                items.append(array)
+    batch = Batch(np.ones(len(items), bool), entries.shapes, items)
+    return Encoder(writer, schema).pieces(entries.keys, batch)

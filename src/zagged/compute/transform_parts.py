@@ -1,0 +1,163 @@
+"""Rows that a task has stored, before they have ids or a place in a dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zagged.engine import tiles
+from zagged.engine.casting import common_dtype, labelled
+from zagged.engine.context import Context
+from zagged.engine.decoder import Decoder
+from zagged.engine.kinds import File, get_kind
+from zagged.engine.prepare import prepare, prepare_pieces, with_dtype
+from zagged.engine.writer import pieces_name, with_pieces, with_rows
+from zagged.format.entries import ENCODED, ENCODING, FIXED, FORM, LINK, TILED, Entries
+from zagged.format.index import Index, Row
+from zagged.format.index_edit import edited
+from zagged.format.nodes import Node
+from zagged.format.pack_writer import PackWriter
+from zagged.format.schema import Schema
+from zagged.links import Link
+
+
+class Column(NamedTuple):
+    """One tensor's samples. The first number of each key counts the rows of their part."""
+
+    schema: Schema  # as these samples alone showed it
+    indexes: dict[str, Entries]
+
+    @property
+    def pieces(self) -> Entries:
+        return self.indexes["items" if self.schema.sequence else "samples"]
+
+
+class Part(NamedTuple):
+    sources: np.ndarray  # for each row, the number of the item or input row that gave it
+    columns: dict[str, Column]
+
+
+class TiledSample:
+    """A stored tiled sample or item, read on demand."""
+
+    def __init__(self, decoder: Decoder, row: Row, heap: bytes) -> None:
+        self._decoder, self._row, self._heap = decoder, row, heap
+        self.shape = row[FIXED : -decoder.arity]
+        self.dtype = decoder.dtype
+        self.chunks = tiles.stored_tile(row, heap, len(self.shape))
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return self._decoder.part(self._row, self._heap, key if isinstance(key, tuple) else (key,))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
+
+
+def stored(
+    writer: PackWriter,
+    context: Context,
+    path: str,
+    schema: Schema,
+    values: Sequence[Any],
+    label: Callable[[int], str],
+) -> Node:
+    """A tensor outside any tree that holds these values, in the rows 0, 1, ..."""
+    node = _blank(context, path, schema)
+    schema, batch = prepare(node.name, schema, values, context.links, label)
+    return with_rows(writer, node.replace(schema=schema), np.arange(len(values)), batch)
+
+
+def column_of(node: Node) -> Column:
+    return Column(node.schema, {name: index.all() for name, index in node.indexes.items()})
+
+
+def joint_schema(node: Node, columns: Sequence[Column]) -> Schema:
+    """The tensor's schema with all that these columns, in their order, showed of it."""
+    schema, kind = node.schema, get_kind(node.schema.kind)
+    filled = [column for column in columns if len(column.pieces)]
+    state = schema.state
+    for column in columns:
+        if column.schema.state != state:
+            state = kind.merge_state(state, column.schema.state)
+    try:
+        if filled and schema.dtype is None:
+            # Empty lists have no dtype of their own to show.
+            telling = [c for c in filled if c.pieces.shapes.prod(axis=1).any()] or filled
+            schema = with_dtype(
+                schema, common_dtype([np.dtype(c.schema.numpy_dtype) for c in telling])
+            )
+        if filled and schema.dims is None:
+            dims = [column.schema.dims or () for column in filled]
+            schema = schema.replace(dims=max(dims, key=len) if kind.name == "label" else dims[0])
+        if state != schema.state:
+            kind.declare(node.name, schema := schema.replace(state=state))
+    except (ValueError, TypeError) as error:
+        raise labelled(error, node.path) from error
+    return schema
+
+
+def fits(column: Column, schema: Schema) -> bool:
+    return not len(column.pieces) or column.schema.replace(state={}) == schema.replace(state={})
+
+
+def converted(
+    writer: PackWriter,
+    context: Context,
+    path: str,
+    column: Column,
+    schema: Schema,
+    labels: Callable[[int], str],
+) -> Column:
+    """The column stored again under another schema. Files and links stay what they are."""
+    node, pieces = _blank(context, path, schema), column.pieces
+    decoder = Decoder(
+        context, column.schema, edited(node.indexes["tiles"], column.indexes["tiles"])
+    )
+    values = list(_values(decoder, pieces, path))
+    rows = pieces.keys[:, 0].tolist()
+    _, batch = prepare_pieces(
+        node.name, schema, values, context.links, lambda i: labels(rows[i]), lossless=True
+    )
+    new = column_of(with_pieces(writer, node, pieces.keys, batch)).indexes
+    return Column(
+        schema, column.indexes | {name: new[name] for name in (pieces_name(node), "tiles")}
+    )
+
+
+def with_columns(node: Node, columns: Sequence[tuple[Column, np.ndarray]]) -> Node:
+    """The tensor with these columns, each given with the ids of its rows."""
+    indexes = {}
+    for name, index in node.indexes.items():
+        parts = [index.blank()]
+        for column, ids in columns:
+            entries = column.indexes[name]
+            parts.append(
+                entries.rekeyed(np.hstack([ids[entries.keys[:, :1]], entries.keys[:, 1:]]))
+            )
+        indexes[name] = edited(index, Entries.concat(parts))
+    return node.with_indexes(**indexes)
+
+
+def _blank(context: Context, path: str, schema: Schema) -> Node:
+    names = ["samples", "items", "tiles"] if schema.sequence else ["samples", "tiles"]
+    indexes = {name: Index.empty(context.packs, arity, 0) for arity, name in enumerate(names, 1)}
+    return Node("", path, "tensor", indexes=indexes, schema=schema)
+
+
+def _values(decoder: Decoder, pieces: Entries, path: str) -> Iterator[Any]:
+    table = pieces.table
+    files = (table[:, ENCODING] & ENCODED > 0) & (table[:, FORM] != LINK) & decoder.numeric
+    plain = (table[:, FORM] != LINK) & (table[:, FORM] != TILED) & ~files
+    contents = iter(decoder.contents(pieces.take(files)))
+    decoded = iter(decoder.many(pieces.take(plain)))
+    for i, form in enumerate(table[:, FORM].tolist()):
+        if form == LINK:
+            yield Link.from_bytes(pieces.inline_bytes(i))
+        elif form == TILED:
+            yield TiledSample(decoder, tuple(table[i].tolist()), pieces.heap)
+        elif files[i]:
+            yield File(path, bytes(next(contents)))
+        else:
+            yield decoder.kind.portable(next(decoded), decoder.schema)

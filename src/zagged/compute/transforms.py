@@ -1,0 +1,332 @@
+"""Rows computed by a user's function, on dask.
+
+Each task stores its samples under the schemas as they were at the start. Where those left the
+dtype or rank open, the client joins what the tasks found, and has the parts that differ stored
+again. So the result does not depend on how the work was divided.
+
+The transaction is not locked while the function runs, since that may read from it.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zagged.compute.tasks import run_writes, thread_count
+from zagged.compute.transform_parts import (
+    Column,
+    Part,
+    column_of,
+    converted,
+    fits,
+    joint_schema,
+    stored,
+    with_columns,
+)
+from zagged.engine import declare, edits
+from zagged.engine.columns import BATCH_BYTES, WINDOW, batches_of, cost
+from zagged.engine.context import Context
+from zagged.engine.dimensions import disagreements
+from zagged.engine.reader import TensorReader, rows_of
+from zagged.engine.tree import Tree
+from zagged.engine.workspace import Workspace
+from zagged.engine.writer import without_rows
+from zagged.errors import ConflictError, NotFoundError
+from zagged.format.nodes import Node, check_name, join
+from zagged.format.pack_writer import PackWriter
+from zagged.format.schema import Schema
+from zagged.support.ranges import boundaries, cuts
+from zagged.support.text import some
+
+MOST_ITEMS = 1024  # in a task of `extend_from`
+TASKS_PER_THREAD = 4
+
+
+class _Target(NamedTuple):
+    """What a task must know of the dataset that it writes for."""
+
+    context: Context
+    path: str
+    schemas: dict[str, Schema]
+    key: tuple[str, ...]
+    source: str  # what errors call that which gave a row: "item" or "row"
+
+    def label(self, name: str, sources: np.ndarray, row: int) -> str:
+        return f"{join(self.path, name)}, from {self.source} {sources[row]}"
+
+
+def extend_from(
+    workspace: Workspace,
+    path: str,
+    fn: Callable[[Any], Any],
+    items: Iterable[Any],
+    batch_size: int | None = None,
+) -> None:
+    _check(workspace, fn, batch_size)
+    if isinstance(items, str | bytes):
+        raise TypeError(f"items is an iterable of items, such as [{items!r:.40}], not one of them")
+    schemas = {node.name: node.schema for node in workspace.tensors(path)}
+    key = workspace.require(path, "dataset").key
+    target = _Target(workspace.context, path, schemas, key, "item")
+    total = None
+    if isinstance(items, Sized):
+        batch_size = batch_size or min(_share(len(items)), MOST_ITEMS)
+        total = -(-len(items) // batch_size)
+    jobs = ((target, fn, first, batch) for first, batch in _item_batches(items, batch_size))
+    done = run_writes(workspace, _extend, jobs, f"Extending {path or 'the dataset'}", total)
+    parts = [part for result in done for part in result]
+    with workspace.atomic():
+        _unify(workspace, target, parts)
+        for window in _windows(parts):
+            ends = boundaries(np.array([len(part.sources) for part in window]))
+            ids = workspace.reserve(int(ends[-1])) + np.arange(ends[-1])
+            placed = list(zip(window, np.split(ids, ends[1:-1]), strict=True))
+            written = [
+                with_columns(
+                    workspace.require(join(path, name), "tensor"),
+                    [(part.columns[name], own) for part, own in placed if name in part.columns],
+                )
+                for name in _names(window)
+            ]
+            edits.adopt_rows(workspace, path, ids, written)
+
+
+def map_rows(
+    workspace: Workspace,
+    path: str,
+    fn: Callable[..., Any],
+    inputs: Sequence[str],
+    output: str,
+    batch_size: int | None = None,
+) -> None:
+    """In a row where every input is absent `fn` is not called, and the output is absent too."""
+    _check(workspace, fn, batch_size)
+    check_name(output)
+    if not inputs:
+        raise ValueError("map needs the name of at least one input tensor")
+    tree, tensor = workspace.frozen(), join(path, output)
+    readers = [TensorReader(tree, tree.require(join(path, name), "tensor")) for name in inputs]
+    is_new = tree.get(tensor) is None
+    schema = (
+        declare.make_schema(output) if is_new else edits.writable_tensor(workspace, tensor).schema
+    )
+    key = tuple(name for name in readers[0].dataset.key if name == output)
+    target = _Target(workspace.context, path, {output: schema}, key, "row")
+    spans = _row_spans(readers, batch_size)
+    jobs = ((target, fn, tree, inputs, span) for span in spans)
+    done = run_writes(workspace, _map, jobs, f"Computing {tensor}", len(spans))
+    parts = [part for result in done for part in result]
+    with workspace.atomic():
+        if is_new:
+            declare.create_tensor(workspace, path, output, schema, None)
+        _unify(workspace, target, parts)
+        rows = rows_of(workspace, workspace.require(path, "dataset"))
+        placed = [(part.columns[output], readers[0].rows.ids(part.sources)) for part in parts]
+        if not placed:
+            return
+        ids = np.concatenate([own for _, own in placed])
+        if (rows.positions(ids) < 0).any():
+            raise ConflictError(f"Rows were deleted while {tensor} was computed. Run map again.")
+        with edits.updating(workspace, tensor, ids):
+            node = without_rows(workspace.require(tensor, "tensor"), ids)
+            workspace.put(with_columns(node, placed))
+
+
+def _check(workspace: Workspace, fn: Any, batch_size: int | None) -> None:
+    workspace.check_open()
+    if not callable(fn):
+        raise TypeError(f"fn is a function, not {fn!r:.40}")
+    if batch_size is not None and operator.index(batch_size) < 1:
+        raise ValueError(f"batch_size must be at least 1, not {batch_size}")
+
+
+def _share(count: int) -> int:
+    return max(-(-count // (TASKS_PER_THREAD * thread_count())), 1)
+
+
+def _item_batches(items: Iterable[Any], size: int | None) -> Iterator[tuple[int, list[Any]]]:
+    """Without a size, batches grow: there may be a few slow items or millions of quick ones."""
+    threads, first, held = thread_count(), 0, 0
+    batch: list[Any] = []
+    for item in items:
+        batch.append(item.copy() if type(item) is np.ndarray else item)  # it may be filled again
+        held += cost(item)
+        limit = size or min(max(first // (2 * threads), 1), MOST_ITEMS)
+        if len(batch) >= limit or held >= BATCH_BYTES:
+            yield first, batch
+            first, batch, held = first + len(batch), [], 0
+    if batch:
+        yield first, batch
+
+
+def _row_spans(readers: Sequence[TensorReader], size: int | None) -> list[range]:
+    rows = range(len(readers[0].rows))
+    step = size or min(_share(len(rows)), WINDOW)
+    spans = [rows[start : start + step] for start in range(0, len(rows), step)]
+    if size:
+        return spans
+    return [piece for span in spans for piece in _by_cost(readers, span, 4 * BATCH_BYTES)]
+
+
+def _by_cost(readers: Sequence[TensorReader], rows: range, limit: int) -> list[range]:
+    costs = np.sum([reader.costs(rows) for reader in readers], axis=0)
+    return [rows[a:b] for a, b in itertools.pairwise(cuts(costs, limit))]
+
+
+def _extend(
+    writer: PackWriter, target: _Target, fn: Callable[[Any], Any], first: int, items: list[Any]
+) -> list[Part]:
+    def rows() -> Iterator[tuple[int, Mapping[str, Any]]]:
+        for number, item in enumerate(items, first):
+            with _naming(lambda n=number, x=item: f"item {n} ({_short.repr(x)})"):  # type: ignore[misc]
+                result = fn(item)
+                if result is None:
+                    continue
+                single = isinstance(result, Mapping | str | bytes) or not np.iterable(result)
+                for row in [result] if single else result:
+                    _check_row(target, row)
+                    yield number, row
+
+    return _parts(writer, target, rows())
+
+
+def _map(
+    writer: PackWriter,
+    target: _Target,
+    fn: Callable[..., Any],
+    tree: Tree,
+    inputs: Sequence[str],
+    span: range,
+) -> list[Part]:
+    readers = [TensorReader(tree, tree.require(join(target.path, n), "tensor")) for n in inputs]
+    (output,) = target.schemas
+
+    def rows() -> Iterator[tuple[int, Mapping[str, Any]]]:
+        for batch in _by_cost(readers, span, BATCH_BYTES):
+            for row, *samples in zip(batch, *(r.many(batch) for r in readers), strict=True):
+                value = None
+                if any(sample is not None for sample in samples):
+                    try:
+                        value = fn(*samples)
+                    except Exception as error:
+                        _name(error, f"{join(target.path, output)}, from row {row}")
+                        raise
+                yield row, {output: value}
+
+    return _parts(writer, target, rows())
+
+
+def _check_row(target: _Target, row: Any) -> None:
+    if not isinstance(row, Mapping):
+        raise TypeError(f"a row maps tensors' names to samples; {_short.repr(row)} does not")
+    for name in row:
+        if name not in target.schemas:
+            known = some([repr(name) for name in target.schemas])
+            raise NotFoundError(f"there is no tensor {name!r}. The tensors are {known}.")
+        if target.schemas[name].derived:
+            raise ValueError(f"{name} is derived, and follows its source. Write to the source.")
+
+
+def _parts(
+    writer: PackWriter, target: _Target, rows: Iterator[tuple[int, Mapping[str, Any]]]
+) -> list[Part]:
+    numbers: list[int] = []
+
+    def noted() -> Iterator[Mapping[str, Any]]:
+        for number, row in rows:
+            numbers.append(number)
+            yield row
+
+    parts = []
+    for columns in batches_of(noted()):
+        count = len(next(iter(columns.values())))
+        sources = np.array(numbers[:count], np.int64)
+        del numbers[:count]
+        for name in target.key:
+            absent = [value is None for value in columns.get(name, [None])]
+            if any(absent):
+                where = target.label(name, sources, absent.index(True))
+                raise ValueError(f"{where}: it is absent, but it is part of the key.")
+        nodes = [
+            stored(
+                writer,
+                target.context,
+                join(target.path, name),
+                target.schemas[name],
+                values,
+                functools.partial(target.label, name, sources),
+            )
+            for name, values in columns.items()
+            if name
+        ]
+        for dim, row, paths, lengths in disagreements(nodes, np.arange(count)):
+            raise ValueError(
+                f"{target.source} {sources[row]}: {dim!r} has length {lengths[0]} in {paths[0]}, "
+                f"but {lengths[1]} in {paths[1]}. Give both the same length."
+            )
+        parts.append(Part(sources, {node.name: column_of(node) for node in nodes}))
+    return parts
+
+
+def _unify(workspace: Workspace, target: _Target, parts: list[Part]) -> None:
+    """Give each tensor its final schema, inside `atomic`, and make all columns fit it."""
+    misfits: list[tuple[Part, Node]] = []
+    for name in _names(parts):
+        node = edits.writable_tensor(workspace, join(target.path, name))
+        holders = [part for part in parts if name in part.columns]
+        node = node.replace(schema=joint_schema(node, [part.columns[name] for part in holders]))
+        workspace.put(node)
+        misfits += [(part, node) for part in holders if not fits(part.columns[name], node.schema)]
+    jobs = ((target, n.name, n.schema, part.columns[n.name], part.sources) for part, n in misfits)
+    done = run_writes(workspace, _convert, jobs, "Converting to a common dtype", len(misfits))
+    for (part, node), column in zip(misfits, done, strict=True):
+        part.columns[node.name] = column
+
+
+def _convert(
+    writer: PackWriter,
+    target: _Target,
+    name: str,
+    schema: Schema,
+    column: Column,
+    sources: np.ndarray,
+) -> Column:
+    label = functools.partial(target.label, name, sources)
+    return converted(writer, target.context, join(target.path, name), column, schema, label)
+
+
+def _names(parts: Sequence[Part]) -> list[str]:
+    return list(dict.fromkeys(name for part in parts for name in part.columns))
+
+
+def _windows(parts: list[Part]) -> Iterator[list[Part]]:
+    at = cuts(np.array([len(part.sources) for part in parts], np.int64), WINDOW)
+    return (parts[a:b] for a, b in itertools.pairwise(at))
+
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 120
+
+
+@contextmanager
+def _naming(label: Callable[[], str]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        _name(error, label())
+        raise
+
+
+def _name(error: Exception, label: str) -> None:
+    """Make a user's error say what it is about, and keep its type and traceback."""
+    if len(error.args) == 1 and error.args[0] == str(error) and type(error.args[0]) is str:
+        error.args = (f"{label}: {error}",)
+    else:
+        error.add_note(f"It was raised for {label}.")
