@@ -68,6 +68,7 @@ class TarWriter:
 
     A shard ends after `shard_size` counted items, or before the item that would take it past
     `shard_bytes` (uncompressed). It appears under its name only when it is complete.
+    `comment` starts each shard as a pax global header, which is no member.
     """
 
     def __init__(
@@ -78,6 +79,7 @@ class TarWriter:
         shard_bytes: int | None = None,
         overwrite: bool = False,
         storage_options: Options | None = None,
+        comment: str | None = None,
     ) -> None:
         self._file: NewFile | None = None
         self._pattern = _Pattern(pattern)
@@ -85,6 +87,9 @@ class TarWriter:
         self._shard_bytes = _positive("shard_bytes", shard_bytes)
         self._mode = "wb" if overwrite else "xb"
         self._options = storage_options
+        self._head = (
+            tarfile.TarInfo.create_pax_global_header({"comment": comment}) if comment else b""
+        )
         self._earlier: set[str] = set()  # this writer's shards from before a reset
         self._paths: list[str] = []
         self._finished_items = self._items = self._bytes = 0
@@ -140,6 +145,8 @@ class TarWriter:
         mode = "xb" if self._url in self._earlier else self._mode
         self._packer = zlib.compressobj(wbits=31) if self._pattern.gzipped else None
         self._file = files.open_file(self._url, mode, self._options)
+        self._put(self._head)
+        self._bytes = len(self._head)
 
     def _put(self, data: bytes) -> None:
         assert self._file is not None
@@ -163,13 +170,21 @@ class TarWriter:
         self._file, self._items, self._bytes = None, 0, 0
         self._stopped = "has failed, and only the shards in output_paths were kept"
 
+    def next_shard(self) -> None:
+        """End the current shard early. Without a placeholder there is only one."""
+        if self._pattern.numbered:
+            self._end()
+
     def close(self) -> None:
+        self._end()
+        self._stopped = self._stopped or "is closed"
+
+    def _end(self) -> None:
         try:
             self._finish()
         except BaseException:
             self._abandon()
             raise
-        self._stopped = self._stopped or "is closed"
 
     def reset(self, pattern: Location | None = None) -> None:
         """Close, then count from 0 again. Shards written so far are never overwritten."""

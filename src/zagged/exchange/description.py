@@ -1,0 +1,120 @@
+"""What tar and Parquet cannot say of a dataset: kinds, dims, class names, attributes, the key.
+
+An export carries it as JSON where other readers ignore it, so that an import gives the same
+dataset. It may be a stranger's, and is checked as the arguments of `create_tensor` are.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from zagged.api.dataset import Dataset
+from zagged.engine import declare
+from zagged.exchange.job import Import
+from zagged.format.nodes import Node, dump_json, load_json
+from zagged.format.schema import Schema, parse_dtype
+
+PREFIX = '{"zagged": 1,'
+
+
+class Column(msgspec.Struct, omit_defaults=True):
+    kind: str = "array"
+    dtype: str | None = None
+    dims: list[tuple[str, int | None]] | None = None
+    sequence: str | None = None
+    fill: tuple[str, str] | None = None  # a dtype, and one value of it in hexadecimal
+    state: dict[str, Any] = {}
+    attrs: dict[str, Any] = {}
+    origin: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, node: Node) -> Column:
+        schema = node.schema
+        dims = None if schema.dims is None else list(schema.dims)
+        fill = schema.fill and (schema.fill[0], schema.fill[1].hex())
+        rest = schema.state, node.attrs, load_json(node.origin)
+        return cls(schema.kind, schema.dtype, dims, schema.sequence, fill, *rest)
+
+    def schema(self, name: str) -> Schema:
+        fill = self.fill and (self.fill[0], bytes.fromhex(self.fill[1]))
+        return declare.make_schema(
+            name,
+            self.dtype and parse_dtype(self.dtype),
+            None if self.dims is None else dict(self.dims),
+            kind=self.kind,
+            sequence=self.sequence,
+            fill_value=Schema(fill=fill).fill_value,
+            state=self.state,
+        )
+
+
+class Description(msgspec.Struct, omit_defaults=True):
+    zagged: int
+    tensors: dict[str, Column]
+    row_dim: str = "sample"
+    key: list[str] = []
+    attrs: dict[str, Any] = {}
+    dotted_keys: bool = False  # of a tar: a key does not end at the first dot
+    as_files: list[str] = []  # of Parquet: the columns whose cells are files
+    complete: list[str] = []  # of Parquet: the columns of times in which null is NaT, not absent
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Description:
+        tensors = {name: Column.of(tensor._node) for name, tensor in dataset.tensors.items()}
+        keyed = dataset.key and set(dataset.key) <= tensors.keys()
+        if keyed and dataset._node.selected:  # a selection may repeat a row
+            keyed = len(np.unique(dataset.ids)) == len(dataset)
+        key = list(dataset.key) if keyed else []
+        return cls(1, tensors, dataset.row_dim, key, dict(dataset.attrs))
+
+    @classmethod
+    def parse(cls, text: str | None) -> Description | None:
+        """None for text that is not zagged's."""
+        if not text or not text.startswith(PREFIX):
+            return None
+        try:
+            return msgspec.convert(json.loads(text), cls)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"its description of the tensors is damaged: {error}") from None
+
+    def text(self) -> str:
+        return json.dumps(msgspec.to_builtins(self))
+
+    def restore(self, job: Import) -> dict[str, Schema]:
+        """Give the target the tensors that it lacks. Returns each schema as it was exported."""
+        try:
+            schemas = {name: column.schema(name) for name, column in self.tensors.items()}
+        except (TypeError, IndexError) as error:
+            raise ValueError(f"its description of the tensors is damaged: {error}") from None
+        if not _is_dataset(job):
+            default_key(job, self.key)
+        dataset = job.dataset(self.row_dim, self.attrs)
+        for name, column in self.tensors.items():
+            if name not in dataset:
+                add_tensor(job, name, schemas[name], column.origin, column.attrs)
+        return schemas
+
+
+def add_tensor(
+    job: Import, name: str, schema: Schema, origin: dict[str, Any], attrs: Any = None
+) -> None:
+    workspace = job.tx._workspace
+    node = declare.create_tensor(workspace, job.path, name, schema, attrs)
+    workspace.put(node.replace(origin=dump_json(origin)))
+
+
+def default_key(job: Import, key: Sequence[str]) -> None:
+    """Use this key, unless the caller or the target has one."""
+    if not job.options.key and not (_is_dataset(job) and job.tx.dataset(job.path).key):
+        job.options = dataclasses.replace(job.options, key=tuple(key))
+
+
+def _is_dataset(job: Import) -> bool:
+    node = job.tx._workspace.get(job.path)
+    return node is not None and node.type == "dataset"

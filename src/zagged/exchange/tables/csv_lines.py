@@ -1,0 +1,205 @@
+"""A CSV file as cells of text, each line with its number. Finds the delimiter and the header."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from zagged.exchange.job import Import
+from zagged.exchange.unpack import unpacked
+from zagged.links.urls import shown
+from zagged.support.text import counted, printable, some
+
+LINE = "\0"  # the column of line numbers
+DELIMITERS = ",;\t|"
+HEAD = 100  # lines that show the layout
+BATCH_BYTES = 8 << 20
+CELL_BYTES = 30  # what a cell costs beyond its text
+MAX_COLUMNS = 10_000
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_NUMBER = re.compile(r"[-+]?[\d.,]+")
+
+
+class Lines:
+    """After `batches` has begun, `names` and `delimiter` are known."""
+
+    def __init__(self, job: Import, url: str) -> None:
+        self._job, self._spell, self.url = job, job.options.spell, url
+        self.names: list[str] = []
+        self.unnamed: set[str] = set()  # of the names, those that the header left blank
+        self.delimiter = ","
+        self.header = 0  # its line
+
+    def place(self, line: int) -> str:
+        return f"{shown(self.url)}, line {line}"
+
+    def batches(self, file: Any) -> Iterator[pa.RecordBatch]:
+        """Cells lose the spaces around them, and lines without any value are dropped."""
+        text = io.TextIOWrapper(unpacked(file), self._encoding(), "surrogateescape", newline="")
+        head = list(itertools.islice(text, max(HEAD, self._job.options.header_row or 0)))
+        if head and (head[0].count("\0") > 1 or head[0].startswith(("\udcff", "\udcfe"))):
+            raise self._not_text(1, "utf-16")
+        self._find_header(head)
+        reader = _reader(itertools.chain(head[self.header - 1 :], text), self.delimiter, True)
+        before = self.header - 1
+        try:
+            self._name(next(reader))
+        except csv.Error as error:
+            raise ValueError(f"line {self.header}: {error}") from None
+        width, end = len(self.names), reader.line_num
+        cells: list[str] = []
+        lines: list[int] = []
+        size = 0
+        while True:
+            try:
+                for row in reader:
+                    line, end = before + end + 1, reader.line_num
+                    if len(row) == width or self._fit(row, line):
+                        cells += row
+                        lines.append(line)
+                        size += len("".join(row)) + CELL_BYTES * width
+                        if size > BATCH_BYTES:
+                            yield self._batch(cells, lines)
+                            cells, lines, size = [], [], 0
+                break
+            except csv.Error as error:
+                line, end = before + end + 1, reader.line_num
+                self._job.skip(self._span(line, before + end), _explained(error))
+            except EOFError as error:
+                self._job.skip(self.place(before + end + 1), error)
+                break
+        if lines:
+            yield self._batch(cells, lines)
+
+    def _span(self, first: int, last: int) -> str:
+        return self.place(first) if last <= first else f"{shown(self.url)}, lines {first} to {last}"
+
+    def _encoding(self) -> str:
+        name = self._job.options.encoding or "utf-8"
+        return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+    def _not_text(self, line: int, likely: str) -> ValueError:
+        return ValueError(
+            f"line {line} is not {self._job.options.encoding or 'UTF-8'} text. Name the file's "
+            f"encoding, as with {self._spell(encoding=likely)}."
+        )
+
+    def _find_header(self, head: list[str]) -> None:
+        options = self._job.options
+        told = re.fullmatch(r'"?sep=(.)"?\s*', head[0]) if head else None  # Excel's own hint
+        first = options.header_row or 1 + bool(told)
+        if not "".join(head[first - 1 :]).strip():
+            raise ValueError("it is empty" if first == 1 else f"it has no header at line {first}")
+        given = "\t" if options.delimiter in ("tab", "\\t") else options.delimiter
+        choices = given or (told and told[1]) or DELIMITERS
+        tables = {d: _rows(head[first - 1 :], d) for d in choices}
+        self.delimiter = max(tables, key=lambda d: _regularity(tables[d]))
+        self.header = first
+        rows = tables[self.delimiter]
+        if options.header_row or not rows:
+            return
+        width = _regularity(rows)[2]
+        titles = list(itertools.takewhile(lambda row: _is_title(row[1], width), rows))
+        if len(titles) == len(rows):
+            titles = []
+        self.header = first + rows[len(titles)][0]
+        if titles:
+            self._job.note(
+                f"Left out {counted(len(titles), 'line')} above the header of {shown(self.url)}, "
+                f"which is line {self.header}. {self._spell('header_row')} chooses another."
+            )
+
+    def _name(self, row: list[str]) -> None:
+        names = [cell.strip() for cell in row]
+        choose = f"If the header is another line, pass {self._spell('header_row')}."
+        if _UNDECODED.search("".join(names)):
+            raise self._not_text(self.header, "cp1252")
+        if not 0 < len(names) <= MAX_COLUMNS:
+            raise ValueError(f"a table has 1 to {MAX_COLUMNS:,} columns, not {len(names):,}")
+        if not self._job.options.header_row and all(map(_NUMBER.fullmatch, filter(None, names))):
+            raise ValueError(
+                f"line {self.header} holds numbers ({some(names, 3)}), not the columns' names. Add "
+                f"a header, or if these are the names pass {self._spell(header_row=self.header)}."
+            )
+        self.names = [name.replace("\0", "") or f"column_{i}" for i, name in enumerate(names, 1)]
+        self.unnamed = set(self.names) - set(names)
+        name, count = Counter(self.names).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"line {self.header} names {printable(name)} twice. {choose}")
+
+    def _fit(self, row: list[str], line: int) -> bool:
+        """Make a row as wide as the header, if no value is lost or misplaced by that."""
+        width = len(self.names)
+        if not "".join(row).strip():
+            return False
+        if not "".join(row[width:]).strip() and self.unnamed.issuperset(self.names[len(row) :]):
+            row[:] = (row + [""] * width)[:width]
+            return True
+        self._job.skip(
+            self.place(line),
+            f"it has {counted(len(row), 'field')} ({some([cell[:20] for cell in row], 3)}), but "
+            f"the header in line {self.header} has {width}. Correct it, or pass "
+            f"{self._spell('header_row')} or {self._spell('delimiter')} if those were misread.",
+        )
+        return False
+
+    def _batch(self, cells: list[str], lines: list[int]) -> pa.RecordBatch:
+        width = len(self.names)
+        try:
+            given = pa.array(cells, pa.large_string())
+        except UnicodeEncodeError:
+            at = next(i for i, cell in enumerate(cells) if _UNDECODED.search(cell))
+            raise self._not_text(lines[at // width], "cp1252") from None
+        trimmed = pc.ascii_trim(given, " \t")
+        if trimmed != given:
+            self._job.note("Removed the spaces around some values.")
+        filled = pc.binary_length(trimmed).to_numpy().reshape(-1, width).any(axis=1)
+        starts = np.flatnonzero(filled) * width
+        columns = [trimmed.take(starts + i) for i in range(width)]
+        return pa.record_batch([*columns, np.array(lines)[filled]], [*self.names, LINE])
+
+
+def _reader(lines: Any, delimiter: str, strict: bool) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
+    """The rows that have a value, each after the index of its first line."""
+    reader, rows, start = _reader(lines, delimiter, False), [], 0
+    try:
+        for row in reader:
+            rows += [(start, row)] * bool("".join(row).strip())
+            start = reader.line_num
+    except csv.Error:
+        pass  # the full pass reports it
+    return rows
+
+
+def _regularity(rows: list[tuple[int, list[str]]]) -> tuple[bool, int, int]:
+    """Whether the commonest width is above 1, how many rows have it, and that width."""
+    widths = Counter(len(row) for _, row in rows)
+    width, count = max(widths.items(), key=lambda pair: pair[1], default=(1, 0))
+    return width > 1, count, width
+
+
+def _is_title(row: list[str], width: int) -> bool:
+    """A spreadsheet pads a title, or a label with its value, to the table's width."""
+    values = [cell for cell in row if cell.strip()]
+    return width > 2 * len(values) or (width > 2 and len(row) == 1) or values[0].startswith("# ")
+
+
+def _explained(error: csv.Error) -> str:
+    if "field limit" in str(error):
+        return f"a quote is not closed, or a cell has over {csv.field_size_limit():,} characters"
+    return f'a quote is not closed, or text follows it ({error}). Write a quote in a cell as "".'

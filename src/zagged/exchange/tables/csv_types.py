@@ -1,0 +1,189 @@
+"""Choosing each CSV column's dtype, and how a file spells its numbers and dates.
+
+Nothing is guessed: what the file itself does not settle raises, and names the option that does.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from zagged.exchange.job import Import
+from zagged.exchange.tables import csv_values
+from zagged.exchange.tables.csv_forms import COMMAS, DATES, NUMBERS, POINTS, SPACES, Tally
+from zagged.exchange.tables.csv_lines import Lines
+from zagged.exchange.tables.store import tensor_name
+from zagged.format.nodes import join
+from zagged.support.text import printable
+
+TEXT = np.dtypes.StringDType()
+
+
+@dataclass
+class Source:
+    lines: Lines
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    batches: list[int] = field(default_factory=list)  # their numbers in the spool
+
+    def error(self, name: str, forms: tuple[str, ...], text: str) -> ValueError:
+        """About the first cell of a column that has one of these forms."""
+        line, value = self.tallies[name].first(*forms)
+        return ValueError(f"{self.lines.place(line)}: {cell(name, value)} {text}")
+
+
+def cell(name: str, value: str) -> str:
+    return f"'{printable(value[:60])}' in the column {printable(name)}"
+
+
+def given_dtypes(job: Import) -> dict[str, np.dtype]:
+    dtypes = {}
+    for name, given in (job.options.dtypes or {}).items():
+        dtype = np.dtype({"text": str, "time": "M8[s]", "datetime64": "M8[s]"}.get(given, given))
+        if dtype.kind not in "biufMUTO" or dtype.char in "eg":
+            raise ValueError(
+                f"A column of a CSV file holds text, numbers, booleans or times, not {dtype}."
+            )
+        dtypes[name] = TEXT if dtype.kind in "UTO" else dtype.newbyteorder("=")
+    return dtypes
+
+
+def dtype_of(job: Import, name: str, sources: list[Source]) -> np.dtype | None:
+    """That of the target's tensor, or else of most cells. None if every cell is empty."""
+    node = job.tx._workspace.get(join(job.path, tensor_name(name)))
+    if (
+        node is not None
+        and node.type == "tensor"
+        and (known := node.schema.numpy_dtype) is not None
+    ):
+        if node.schema.kind != "label":
+            return known if known.kind in "biufM" else TEXT
+        if node.schema.state.get("names"):
+            return TEXT
+    tallies = [source.tallies[name] for source in sources if name in source.tallies]
+    total = Tally(sum((tally.counts for tally in tallies), Counter()))
+    for tally in reversed(tallies):
+        total.firsts |= tally.firsts
+    return _inferred(job, name, total)
+
+
+def _inferred(job: Import, name: str, tally: Tally) -> np.dtype | None:
+    def kept(why: str, dtype: str) -> np.dtype:
+        job.note(
+            f"{name} stays text, because {why}. For numbers, pass {spell(dtypes={name: dtype})}."
+        )
+        return TEXT
+
+    spell, filled = job.options.spell, tally.of("filled")
+    if not filled:
+        return kept("it has no number", "float64") if tally.of("written") else None
+    format, first = job.options.date_format, tally.first("filled")[1]
+    moment = csv_values.parsed(first, format) if format else None
+    if 2 * tally.of(*DATES) > filled or (
+        format and moment and (not first.isdigit() or moment.strftime(format) == first)
+    ):
+        fine = tally.of("us") or "%f" in (format or "")
+        return np.dtype(f"M8[{'ns' if tally.of('ns') else 'us' if fine else 's'}]")
+    if tally.of("bool") == filled:
+        return np.dtype(bool)
+    if 2 * tally.of(*NUMBERS, *POINTS, *COMMAS) <= filled:
+        if 2 * tally.of("unit") > filled:
+            job.note(f"{name} stays text, because {tally.first('unit')[1]} has a unit in it.")
+        return TEXT
+    floats = tally.of("float", *POINTS, *COMMAS)
+    if tally.of("code") or (floats and tally.of("long")):
+        value = tally.first("code" if tally.of("code") else "long")[1]
+        return kept(
+            f"a number would not keep every digit of {value[:40]}", "float64" if floats else "int64"
+        )
+    if re.search(r"(?i)(\b|_)date(\b|_)", name) and re.fullmatch(r"[2-5]\d{4}(\.\d+)?", first):
+        job.note(
+            f"{name} holds numbers such as {first}. If those are a spreadsheet's days, "
+            "save them as dates."
+        )
+    return np.dtype("f8" if floats else "i8")
+
+
+def decimal_of(job: Import, source: Source, dtypes: Mapping[str, np.dtype | None]) -> str:
+    """The file's decimal mark."""
+    options, spell = job.options, job.options.spell
+    tallies = {
+        name: tally
+        for name, tally in source.tallies.items()
+        if (dtype := dtypes.get(name)) is not None and dtype.kind in "iuf"
+    }
+    for name, tally in tallies.items():
+        if tally.of("thousands") and not options.thousands:
+            mark = re.sub(r"[-+\u2212\d]", "", tally.first("thousands")[1])[0]
+            marks = {"thousands": " " if mark in SPACES else mark}
+            raise source.error(
+                name,
+                ("thousands",),
+                f"has its digits in groups. For a number pass {spell(**marks)}, and for text "
+                f"{spell(dtypes={name: 'str'})}.",
+            )
+    if options.decimal or options.thousands in (".", ","):
+        return options.decimal or {".": ",", ",": "."}[str(options.thousands)]
+    mark = None
+    if source.lines.delimiter == "," or any(t.of("point") for t in tallies.values()):
+        mark = "."
+    elif any(tally.of("comma") for tally in tallies.values()):
+        mark = ","
+    doubtful = {".": COMMAS, ",": POINTS, None: COMMAS + POINTS}[mark]
+    for name, tally in tallies.items():
+        if tally.of(*doubtful):
+            mark = "," if "," in tally.first(*doubtful)[1] else "."
+            raise source.error(
+                name,
+                doubtful,
+                f"can be read in two ways. If '{mark}' starts the decimals, pass "
+                f"{spell(decimal=mark)}. If it separates thousands, pass {spell(thousands=mark)}. "
+                f"For text, pass {spell(dtypes={name: 'str'})}.",
+            )
+    return mark or "."
+
+
+def formats_of(job: Import, source: Source, name: str) -> list[str]:
+    """The formats of one column's dates in this file."""
+    tally, spell = source.tallies[name], job.options.spell
+    if tally.of("zone") and tally.of("zone") < tally.of(*DATES):
+        raise source.error(
+            name,
+            ("zone",),
+            "has a time zone, and other times there have none. Give all of them one, or pass "
+            f"{spell(dtypes={name: 'str'})}.",
+        )
+    if tally.of("zone"):
+        job.note(f"The times of {name} are now in UTC.")
+    if job.options.date_format:
+        return [job.options.date_format, csv_values.ISO]
+    if not tally.of(*DATES[1:]):
+        return [csv_values.ISO]
+    formats = csv_values.spellings_of(tally.first(*DATES[1:])[1])
+    if formats and re.match("%[dm][-/]%[dm]", formats[0]):
+        # Another column of the file may show the order, if this one does not.
+        for tallies in ([tally], list(source.tallies.values())):
+            days, months = (sum(t.of(form) for t in tallies) for form in DATES[1:3])
+            if days or months:
+                break
+        mark = formats[0][2]
+        formats = [f"%d{mark}%m{mark}%Y", f"%m{mark}%d{mark}%Y"]
+        if bool(days) == bool(months):
+            raise source.error(
+                name,
+                DATES[1:],
+                f"could have the day or the month first. Pass {spell(date_format=formats[0])} "
+                f"or {spell(date_format=formats[1])}.",
+            )
+        formats = [formats[bool(months)]]
+    if not formats:
+        raise source.error(
+            name,
+            DATES[1:],
+            f"looks like a date, but its format is not clear. Name it, as in "
+            f"{spell(date_format='%d/%m/%y')}, or pass {spell(dtypes={name: 'str'})}.",
+        )
+    return [*formats, csv_values.ISO]

@@ -1,0 +1,14 @@
+"""WebDataset and Lhotse shards."""
+
+from zagged.exchange.tar.reading import ingest
+from zagged.exchange.tar.writing import export
+
+__all__ = ["EXPORTS", "IMPORTS", "export", "ingest"]
+
+IMPORTS = {
+    "webdataset": {
+        *("append", "key", "upsert", "skip_errors"),
+        *("kinds", "join", "link", "link_credentials"),
+    }
+}
+EXPORTS = {"webdataset": {"shard_size", "shard_bytes"}}

@@ -1,0 +1,107 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import zagged
+from tests.exchange.collection_helpers import content, imported
+
+CLEAN = "id,name,day,depth\n007,NA,2024-01-31,1.5\n012,Zoë,2024-02-03,1234.5\n"
+
+
+def saved(tmp_path, text, name="t.csv"):
+    (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return tmp_path / name
+
+
+def test_storms_equal_pandas_also_when_groups_are_scattered(data, repo, tmp_path, monkeypatch):
+    table = pd.read_csv(data / "csv/storms.csv")
+    ds, _ = imported(repo, data / "csv/storms.csv", "a", group_by="name,year")
+    assert (len(ds), ds["wind"].bounds) == (693, ((4,), (96,)))
+    for name in table.columns.drop(["name", "year"]):
+        assert pd.Series(ds[name][:].flat().tolist()).equals(table[name]), name
+    monkeypatch.setattr("zagged.exchange.tables.groups.BUCKET_BYTES", 20_000)
+    monkeypatch.setattr("zagged.exchange.tables.csv_lines.BATCH_BYTES", 200_000)
+    mixed = table[:2000].sample(frac=1, random_state=0)
+    mixed.to_csv(tmp_path / "mixed.csv", index=False)
+    ds, _ = imported(repo, tmp_path / "mixed.csv", "b", group_by=["name", "year"])
+    for row, (key, group) in zip(ds, mixed.groupby(["name", "year"], sort=False), strict=True):
+        assert (row["name"], row["year"], row["lat"].tolist()) == (*key, group.lat.tolist())
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (CLEAN, {}),
+        ("\ufeff" + CLEAN.replace("\n", "\r\n\r\n") + ",,,\n", {}),
+        (CLEAN.replace(",", ";").replace(".", ","), {}),
+        ("Visits,,,\n\n" + CLEAN.replace(",", ", "), {}),
+        (CLEAN.replace("2024-01-31", "31/01/2024").replace("2024-02-03", "03/02/2024"), {}),
+        (CLEAN.replace("1234.5", '"1,234.5"'), {"thousands": ","}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN + "Total,,,1236\n", {"skip_errors": True}),
+    ],
+)
+def test_a_csv_as_people_save_it_gives_the_same_rows(repo, tmp_path, text, options):
+    ds, _ = imported(repo, saved(tmp_path, text), **options)
+    assert [list(row.values()) for row in ds] == [
+        ["007", "NA", np.datetime64("2024-01-31"), 1.5],
+        ["012", "Zoë", np.datetime64("2024-02-03"), 1234.5],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,day\nx,01/02/2024\n", "line 2: '01/02/2024'.*date_format="),
+        ("a;n\nx;1.234\n", r"line 2: '1\.234'.*decimal=.*thousands="),
+        ('a,n\n"x\ny",1\nx,2\nx,about 3\n', "line 5: 'about 3'.*dtypes="),
+        ("a,b\nx,1\ny\nz,2\n", "line 3: it has 1 field"),
+        ('a,b\nx,1\ny,"2\n', "line 3: a quote"),
+        (CLEAN.encode("cp1252"), "line 3 is not UTF-8.*encoding="),
+        ("", "it is empty"),
+    ],
+)
+def test_what_is_unclear_names_the_line_and_the_option(repo, tmp_path, text, message):
+    with pytest.raises(ValueError, match=rf"t\.csv.*{message}"):
+        imported(repo, saved(tmp_path, text))
+
+
+def test_parquet_lists_become_ragged_tensors(repo, tmp_path):
+    columns = {
+        "n": [1, None, 3],
+        "track": [[1.5, 2.5], [], None],
+        "grid": [[[1, 2], [3, 4]], [[5]], None],
+        "words": [["a"], ["b", "c"], []],
+        "parts": [[[1], [2, 3]], [], None],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet", row_group_size=2)
+    ds, _ = imported(repo, tmp_path / "t.parquet")
+    assert {name: ds[name][:].to_arrow().to_pylist() for name in columns} == columns
+    assert ds["grid"][0].shape == (2, 2)
+
+
+@pytest.mark.parametrize("target", ["out.parquet", "out-%d.tar"])
+def test_importing_an_export_gives_the_same_dataset(data, repo, tmp_path, target):
+    with repo.transaction() as tx:
+        ds = tx.create_dataset("a", row_dim="cast", attrs={"title": "Casts"})
+        ds.create_tensor("temp", "f4", {"level": None}, attrs={"units": "degC"})
+        ds.create_tensor("boxes", "i2")
+        ds.create_tensor("time", "M8[s]", {})
+        ds.create_tensor("tags", str, {"tag": None})
+        ds.create_tensor("steps", "u1", sequence="step")
+        for kind in ("image", "label", "json", "text", "bytes"):
+            ds.create_tensor(kind, kind=kind)
+        photo = zagged.File(data / "images/horse.png")
+        ds.append({"temp": [1, np.nan], "boxes": [[1, 2]], "image": photo, "label": "cat"})
+        ds.append({"temp": [], "boxes": np.empty((0, 4), int), "json": {"a": []}, "steps": []})
+        ds.append({})
+        ds.append({"image": np.ones((2, 3, 3), "u1"), "label": "dog", "steps": [[1], [2, 3]]})
+        ds.append({"time": np.datetime64("2024-01-31"), "tags": ["é"], "text": "", "bytes": b""})
+    chosen = repo.snapshot().dataset("a").select([4, 3, 2, 1, 0])
+    again, _ = imported(repo, zagged.export(chosen, tmp_path / target), "b")
+    assert content(again) == content(chosen)
+    assert (again.row_dim, dict(again.attrs)) == ("cast", {"title": "Casts"})
+    with pytest.raises(FileExistsError):
+        zagged.export(chosen, tmp_path / target)
