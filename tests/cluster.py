@@ -1,12 +1,11 @@
 """A real dask cluster of two worker processes, on loopback."""
 
-import dask
 import pytest
 
 
 @pytest.fixture(scope="session")
 def cluster():
-    """A client that is nobody's default. Use `on_cluster`, or `dask.config.set(scheduler=cluster)`."""
+    """A client that is nobody's default. `on_cluster` makes it the scheduler."""
     import distributed
 
     with (
@@ -28,6 +27,7 @@ def cluster():
 @pytest.fixture
 def on_cluster(cluster):
     """The cluster as dask's scheduler for one test, with both workers up."""
-    cluster.wait_for_workers(2)
-    with dask.config.set(scheduler=cluster):
+    cluster.wait_for_workers(2, timeout=60)
+    # A client in dask's configuration would be pickled for a worker that restarts, and stop it.
+    with cluster.as_current():
         yield cluster

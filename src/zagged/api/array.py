@@ -84,7 +84,7 @@ class Array(Handle):
         reader = self._reader
         places = checked_addresses(reader.layout, addresses, self.path)
         return [
-            None if chunk is None else chunk[(*map(slice, reader.layout.extent(place)), ...)]
+            None if chunk is None else chunk[tuple(map(slice, reader.layout.extent(place))) or ...]
             for place, chunk in zip(places, reader.chunks(places), strict=True)
         ]
 

@@ -55,7 +55,7 @@ class _CheckedSink(NamedTuple):
         for batch in batches(overlaps(axes, layout.chunks), layout):
             chunks = reader.chunks([overlap.address for overlap in batch])
             for (_, inside, outside), chunk in zip(batch, chunks, strict=True):
-                if chunk is not None and not _same(chunk[*inside, ...], block[*outside, ...]):
+                if chunk is not None and not _same(chunk[inside or ...], block[outside or ...]):
                     raise ValueError(
                         f"{self.path}: its filters would change values when they encode them "
                         "again. Copy it into a new array instead."

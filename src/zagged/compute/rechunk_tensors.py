@@ -150,7 +150,9 @@ def _sorted_out(decoder: Decoder, schema: Schema, entries: Entries) -> tuple[np.
     forms, encodings = entries.table[:, FORM], entries.table[:, ENCODING]
     size, shapes = decoder.stored.itemsize, entries.shapes
     tiled = [
-        i for i in np.flatnonzero(forms == TILED) if is_tiled(schema, shapes[i].tolist(), size)
+        i
+        for i in np.flatnonzero(forms == TILED).tolist()
+        if is_tiled(schema, shapes[i].tolist(), size)
     ]
     whole = (forms != LINK) & ~((forms == PLAIN) & (encodings == ENCODED) & decoder.numeric)
     if schema.replace(tile=None) == decoder.schema.replace(tile=None):

@@ -74,8 +74,8 @@ def compute_writes(workspace: Workspace, tasks: Sequence[Any], description: str)
             futures = client.compute(list(tasks))
             try:
                 results = {}
-                for future, result in distributed.as_completed(futures, with_results=True):
-                    results[future.key] = result
+                for future in distributed.as_completed(futures, loop=client.loop):
+                    results[future.key] = future.result()
                     advance(1)
                 done = tuple(results[future.key] for future in futures)
             finally:

@@ -59,7 +59,7 @@ class Cells:
         if not self.shape or 0 in self.shape:
             return
         counts = layout.sharding.counts if layout.sharding else layout.grid
-        per_axis = [
+        per_axis: list[list[list[Cut]]] = [
             [[]] if d in self._points else _cuts(axis, layout.chunks[d], counts[d])
             for d, axis in enumerate(self.region.axes)
         ]

@@ -134,7 +134,7 @@ def _chunk_patch(layout: Layout, address: Address, chunk: Any, under: Patch | No
     values, extent = layout.cast(chunk), layout.extent(address)
     if values.shape not in (extent, layout.chunks):
         raise ValueError(f"its shape must be {extent}, not {values.shape}")
-    inside = (*map(slice, extent), ...)
+    inside: Any = (*map(slice, extent), ...)
     if not isinstance(chunk, np.ma.MaskedArray) or not (hidden := masked_cells(chunk)).any():
         return Patch(address, inside, values[inside], True)
     merged, given = np.empty(layout.chunks, layout.dtype), np.zeros(layout.chunks, bool)

@@ -80,13 +80,7 @@ class Layout:
         if isinstance(value, np.ma.MaskedArray):
             value = np.where(masked_cells(value), self.fill.astype(value.dtype), value.data)
         if dtype.kind == "U":
-            text = as_array(value)
-            if text.size and text.dtype.kind not in "UT":
-                raise TypeError(f"values of dtype {text.dtype} cannot be stored as {dtype}")
-            if text.size and np.strings.str_len(text).max() > dtype.itemsize // 4:
-                longest = max(text.ravel().tolist(), key=len)
-                raise LossyCastError(f"the value {longest!r:.40} does not fit in {dtype}")
-            return text.astype(dtype)
+            return _text(value, dtype)
         if dtype.kind == "O":
             array = np.array(value, object)
             if not all(isinstance(item, bytes) for item in array.flat):
@@ -151,6 +145,16 @@ def _parsed(meta: bytes, path: str) -> Layout:
     return layout
 
 
+def _text(value: Any, dtype: np.dtype) -> np.ndarray:
+    text = as_array(value)
+    if text.size and text.dtype.kind not in "UT":
+        raise TypeError(f"values of dtype {text.dtype} cannot be stored as {dtype}")
+    if text.size and np.strings.str_len(text).max() > dtype.itemsize // 4:
+        longest = max(text.ravel().tolist(), key=len)
+        raise LossyCastError(f"the value {longest!r:.40} does not fit in {dtype}")
+    return text.astype(dtype)
+
+
 def _records(value: Any, dtype: np.dtype) -> np.ndarray:
     if isinstance(value, tuple | list) and dtype.names:
         value = np.array(value, [(name, object) for name in dtype.names])
@@ -161,11 +165,6 @@ def _records(value: Any, dtype: np.dtype) -> np.ndarray:
         raise TypeError(f"values of dtype {given.dtype} cannot be stored as {dtype}")
     result = np.empty(given.shape, dtype)
     for name in dtype.names:
-        result[name] = given[name]
-        if dtype[name].kind not in "UV":
-            result[name] = cast(given[name], dtype[name])
-        elif dtype[name].kind == "V":
-            result[name] = _records(given[name], dtype[name])
-        elif (result[name] != given[name]).any():
-            raise LossyCastError(f"a value of the field {name!r} does not fit in {dtype[name]}")
+        convert = {"U": _text, "V": _records}.get(dtype[name].kind, cast)
+        result[name] = convert(given[name], dtype[name])  # type: ignore[operator]
     return result
