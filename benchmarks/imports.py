@@ -134,7 +134,12 @@ def store(work: Path, name: str, chunks: tuple[int, int]) -> Result:
         "synced copy": lambda: copy(True),
     }
     figures = race(runners, check, rounds=3)
-    return Result(f"Move in a Zarr store, chunks of {name}", "s", figures, [within("copy", 2)])
+    return Result(
+        f"Move in a Zarr store, chunks of {name}",
+        "s",
+        figures,
+        [within("copy", 2), within("synced copy", 2)],
+    )
 
 
 def import_indexed(source: str, target: str) -> int:

@@ -31,8 +31,10 @@ def test_import_creates_the_repository_and_says_what_it_did():
 
 def test_the_options_that_the_command_advises_make_the_file_ragged(data):
     source = data / "ragged/barents_drifters.nc"
-    advice = run("import", source, "dense.zagged").stdout.partition("import it with ")[2]
-    assert run("import", source, "rows.zagged", *advice.split("\n")[0].split()).exit_code == 0
+    advice = run("import", source, "dense.zagged").stdout.partition("import it elsewhere with ")[2]
+    words = advice.split("\n")[0].split()
+    assert "into a new repository" in run("import", source, "dense.zagged", *words).stderr
+    assert run("import", source, "rows.zagged", *words).exit_code == 0
     lengths = zagged.open("rows.zagged").snapshot().dataset()["lat"].shapes
     assert lengths.ravel().tolist() == [1027, 2287]
 

@@ -63,9 +63,7 @@ def test_a_cf_ragged_file_comes_back_from_the_views_and_from_an_export(data, nam
         for setting in "dtype", "scale_factor", "units", "calendar":
             assert exported[key].encoding.get(setting) == original.encoding.get(setting), key
         types = {attr: np.asarray(value).dtype for attr, value in original.attrs.items()}
-        assert key in repo.snapshot().dataset()._node.computed or types == {
-            attr: np.asarray(exported[key].attrs[attr]).dtype for attr in types
-        }
+        assert types == {attr: np.asarray(exported[key].attrs[attr]).dtype for attr in types}
     assert_same_dataset(dataset_of(tmp_path / "out.nc"), repo.snapshot().dataset())
 
 

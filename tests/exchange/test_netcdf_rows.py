@@ -43,7 +43,7 @@ def test_values_are_decoded_as_xarray_decodes_them(nc):
         packed=("obs", np.int16([1, -9, 3]), {"scale_factor": np.float32(0.1), "_FillValue": -9}),
         flag=("obs", np.int8([1, 9, 2]), {"_FillValue": 9, "valid_range": np.int8([0, 4])}),
         unsigned=("obs", np.int8([-2, -1, 2]), {"_Unsigned": "true", "_FillValue": -1}),
-        old=("obs", np.float32([1, 1e20, 2]), {"missing_value": 1e20}),
+        old=("obs", np.float32([1, 1e20, 2]), {"missing_value": np.float32(1e20)}),
         when=("obs", np.int32([0, -1, 2]), days | {"_FillValue": -1}),
         model=("obs", [0.5, 30, 400], days | {"calendar": "360_day"}),
         wait=("obs", [1, 2, 3], {"units": "hours", "dtype": "timedelta64[s]"}),
@@ -65,6 +65,19 @@ def test_values_are_decoded_as_xarray_decodes_them(nc):
     for found in opened(repo, "ragged"), xr.load_dataset(nc.with_name("out.nc")):
         assert found.model.values.tolist() == source.model.values.tolist()
         assert_equal_to_source(found, source.drop_vars("model"))
+
+
+def test_an_enum_keeps_its_labels_and_a_compound_type_is_refused(nc):
+    with netCDF4.Dataset(profiles(nc, [2]), "a") as file:
+        kind = file.createEnumType("u1", "sky_t", {"clear": 0, "light rain": 4})
+        file.createVariable("sky", kind, "obs")[:] = [4, 0]
+    sky = dataset_of(nc)["sky"]
+    assert lists(sky) == [[4, 0]]
+    assert dict(sky.attrs) == {"flag_values": [0, 4], "flag_meanings": "clear light_rain"}
+    with netCDF4.Dataset(nc, "a") as file:
+        file.createVariable("wind", file.createCompoundType(np.dtype("f4,f4"), "uv"), "obs")
+    with pytest.raises(ValueError, match="'wind' has the user-defined type 'uv'"):
+        imported(nc)
 
 
 def test_several_fill_values_become_one(nc):
@@ -147,6 +160,15 @@ def test_an_indexed_file_is_grouped_stably_in_small_blocks(nc, small_blocks):
     assert (dataset["pair"][0][:, 1] == -x[index == 0]).all()
     assert "which" not in dataset
     assert (opened(repo, "ragged").which == np.sort(index[index >= 0])).all()
+
+
+def test_a_row_too_large_to_hold_is_streamed_into_tiles():
+    values = np.arange(5_000_000, dtype="f4")
+    counts = ("track", [2, len(values) - 5, 3], {"sample_dimension": "obs"})
+    source = xr.Dataset({"n": counts, "x": ("obs", values)}).chunk(obs=1_000_000)
+    tensor = dataset_of(source)["x"]
+    assert np.array_equal(tensor[:].flat(), values)
+    assert tensor[1, -2:].tolist() == values[-5:-3].tolist()
 
 
 def test_no_read_is_much_larger_than_a_block(nc, small_blocks, monkeypatch):

@@ -132,6 +132,15 @@ def test_an_upserted_row_loses_what_its_source_lacks_but_not_what_users_added():
     assert (lists(dataset["x"]), lists(dataset["mine"])) == ([1, None], [5, 6])
 
 
+def test_later_sources_are_grouped_as_the_first_was():
+    def track(names, values):
+        return xr.Dataset({"name": ("obs", names), "x": ("obs", values)})
+
+    repo = imported(track(["a", "b", "a"], [1, 2, 3]), group_by="name", key="name")[0]
+    dataset = dataset_of(track(["b", "c", "b"], [4, 5, 6]), repo, upsert=True)
+    assert lists(dataset["x"]) == [[1, 3], [4, 6], [5]]
+
+
 def test_a_key_can_be_given_later_and_then_refuses_duplicates():
     repo = imported(stations(["a", "b"], [1, 2]), rows="station")[0]
     assert imported(stations(["b"], [3]), repo, key="name", upsert=True)[1].updated == 1
@@ -229,6 +238,13 @@ def test_dense_sources_may_differ_in_variables_dtypes_and_scalars():
 def test_a_scalar_coordinate_becomes_the_dimension_to_append_along():
     repo = imported([day(i).isel(time=0) for i in range(3)], append_dim="time")[0]
     xr.testing.assert_equal(opened(repo), xr.concat([day(i) for i in range(3)], "time"))
+
+
+def test_dense_data_beside_the_rows_is_left_alone_by_later_rows():
+    repo = imported(stations(["a"], [1]), rows="station")[0]
+    assert imported(day(0).rename(x="sst"), repo)[1].arrays == 3
+    assert imported(stations(["b"], [2]), repo, append=True)[1].arrays == 0
+    assert list(repo.snapshot().dataset().tensors) == ["name", "x", "source"]
 
 
 def test_dense_data_never_replaces_what_is_there():

@@ -49,12 +49,13 @@ def run(sources: list[Any], format: str, tx: Transaction, path: str, options: Op
     tx._current()
     with suppress(_NoChangeError), workspace.atomic():
         before = workspace.frozen()
+        known = {node.path: node for node in workspace.walk(job.path)}
         module_of(format).ingest(job)
         if report.updated and not report.added and not diff_trees(before, workspace.frozen()):
             report.updated, report.unchanged = 0, report.unchanged + report.updated
             raise _NoChangeError
         arrays = (node for node in workspace.walk(job.path) if node.type == "array")
-        report.arrays = sum(node is not before.get(node.path) for node in arrays)
+        report.arrays = sum(node is not known.get(node.path) for node in arrays)
     return report
 
 

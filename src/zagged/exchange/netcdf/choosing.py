@@ -22,20 +22,10 @@ def layout_of(job: Import, group: Group, stack: ExitStack) -> Layout | None:
     """None for dense data. Options that were left out are those of the target's first import."""
     if (layout := exported_layout(group, job.note)) is not None:
         return layout
-    options, sizes = job.options, group.sizes
-    rows, ragged, group_by = options.rows, options.ragged, options.group_by
-    natural = row_dims(group)
-    node = job.tx._workspace.get(job.path)
-    if node is not None and node.type == "dataset" and not options.append_dim:
-        earlier: dict[str, Any] = load_json(node.origin)
-        if not (rows or group_by or natural):
-            group_by = tuple(earlier.get("group_by", ()))
-            ragged = ragged or tuple(earlier.get("ragged", ()))
-            adding = options.append or options.upsert or job._made is not None
-            rows = node.row_dim if adding and (node.row_dim in sizes or group_by) else None
-            ragged, group_by = (ragged, group_by) if adding else (options.ragged, ())
-        elif rows and not natural:
-            ragged = ragged or tuple(earlier.get("ragged", ()))
+    options, sizes, natural = job.options, group.sizes, row_dims(group)
+    rows, ragged, group_by = (
+        (options.rows, options.ragged, options.group_by) if natural else _inherited(job, group)
+    )
     if group_by:
         if not group.variables.keys() >= set(group_by):
             return None
@@ -55,6 +45,20 @@ def layout_of(job: Import, group: Group, stack: ExitStack) -> Layout | None:
     layout = padded_layout(group, str(rows), ragged, job.note)
     layout.origin["ragged"] = ragged
     return layout
+
+
+def _inherited(job: Import, group: Group) -> tuple[str | None, tuple[str, ...], tuple[str, ...]]:
+    """`rows`, `ragged` and `group_by`, with the target's in place of those that were left out."""
+    options, node = job.options, job.tx._workspace.get(job.path)
+    rows, ragged, group_by = options.rows, options.ragged, options.group_by
+    if node is None or node.type != "dataset" or options.append_dim or group_by:
+        return rows, ragged, group_by
+    earlier: dict[str, Any] = load_json(node.origin) if options.append or options.upsert else {}
+    if not rows and not ragged:
+        group_by = tuple(earlier.get("group_by", ()))
+    if not rows and (group_by or node.row_dim in group.sizes):
+        rows = node.row_dim
+    return rows, ragged or tuple(earlier.get("ragged", ())), group_by
 
 
 def check_names(job: Import, groups: list[Group]) -> None:

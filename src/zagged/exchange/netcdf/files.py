@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -11,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from zagged.exchange.netcdf.classic import needed_bytes
-from zagged.exchange.netcdf.decoding import decoded_group
+from zagged.exchange.netcdf.decoding import KEPT_BYTES, decoded_group
 from zagged.exchange.netcdf.variables import TEXT, Group, Region, Variable
 from zagged.format.nodes import MAX_DEPTH
 from zagged.support.extras import require
 
 LIBRARY = threading.RLock()  # netCDF4 is not thread-safe, even across files
-CACHE_BYTES = 128 << 20  # of decompressed chunks, for all variables of a group
+CACHE_BYTES = 64 << 20  # of decompressed chunks, for all variables of a group
 
 
 @contextmanager
@@ -65,31 +66,38 @@ def _group(group: Any, depth: int) -> Group:
 
 def _variable(name: str, stored: Any, cache: int) -> Variable:
     encoding: dict[str, Any] = {}
-    datatype = stored.datatype
+    datatype, attrs = stored.datatype, stored.__dict__
     if stored.dtype is str:
         dtype: Any = TEXT
     elif isinstance(datatype, np.dtype) or hasattr(datatype, "enum_dict"):
         dtype = stored.dtype.newbyteorder("=")
         if not isinstance(datatype, np.dtype):
-            encoding["enum"] = {"name": datatype.name, "values": datatype.enum_dict}
+            attrs.setdefault("flag_values", np.array([*datatype.enum_dict.values()], dtype))
+            attrs.setdefault(
+                "flag_meanings", " ".join(n.replace(" ", "_") for n in datatype.enum_dict)
+            )
     else:
         raise ValueError(
             f"the variable {name!r} has the user-defined type {datatype.name!r}, which no tensor "
             "or Zarr array holds. Open the file with xarray, convert or drop it, and ingest that."
         )
-    if cache and isinstance(chunks := stored.chunking(), list):
+    shape = stored.shape
+    large = math.prod(shape) * dtype.itemsize > KEPT_BYTES
+    if cache and large and isinstance(chunks := stored.chunking(), list):
         stored.set_var_chunk_cache(size=cache)
         encoding["chunksizes"] = chunks
         filters = stored.filters()
         if filters.get("zlib"):
             encoding |= {key: filters[key] for key in ("zlib", "complevel", "shuffle")}
 
+    whole = tuple(slice(0, length) for length in shape)
+
     def read(region: Region) -> np.ndarray:
         try:
             with LIBRARY:
-                return np.asarray(stored[region or ...], dtype)
+                return np.asarray(stored[region if region != whole else ...], dtype)
         except (OSError, RuntimeError, IndexError) as error:
             raise ValueError(f"the variable {name!r} is damaged ({error})") from error
 
     origin = {"encoding": encoding}
-    return Variable(name, stored.dimensions, stored.shape, dtype, read, stored.__dict__, origin)
+    return Variable(name, stored.dimensions, shape, dtype, read, attrs, origin)

@@ -128,7 +128,7 @@ class Importer:
         if "featureType" in root.attrs and way:
             job.note(
                 f"This is a padded collection of {root.attrs['featureType']} features, and it went "
-                f"in dense. To make it ragged, import it with {way}"
+                f"in dense. To make it ragged, import it elsewhere with {way}"
             )
 
     def _waits(self, source: Source, root: Group, layouts: dict[str, Layout]) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from zagged.engine import declare
 from zagged.engine.columns import WINDOW
+from zagged.engine.kinds import get_kind
 from zagged.engine.rows import Rows
 from zagged.engine.workspace import Workspace
 from zagged.exchange.netcdf.columns import with_samples
@@ -52,19 +53,24 @@ def columns(
     """The samples of both tensors, each of which is created when it is first needed."""
     known = {node.name: node.attrs for node in workspace.children(path)}
     attrs, names = workspace.require(path, "dataset").attrs, named(workspace, path)
-    values = {
+    values: dict[str, list[Any]] = {
         SOURCE: [part.source for part in parts],
         SOURCE_ATTRS: [_differing(part, attrs, known) or None for part in parts],
     }
-    found = {}
+    found: dict[str, list[Any]] = {}
     for role, needed in (SOURCE, wanted), (SOURCE_ATTRS, any(values[SOURCE_ATTRS])):
         if role not in names and needed:
             names[role] = _create(workspace, path, role, parts)
         if role in names:
             column = found[names[role]] = []
+            schema = workspace.require(join(path, names[role]), "tensor").schema
             for part, value in zip(parts, values[role], strict=True):
                 exported = part.columns.get(names[role])
-                column += [value] * part.count if exported is None else map(_plain, exported)
+                if exported is not None:
+                    column += map(_plain, exported)
+                else:  # encoded once, however many rows it has
+                    sample = value and get_kind(schema.kind).prepare(value, schema)
+                    column += [sample] * part.count
     return found
 
 
@@ -113,7 +119,7 @@ def _create(workspace: Workspace, path: str, role: str, parts: Sequence[Part]) -
 
 def _backfilled(workspace: Workspace, node: Node) -> Node:
     dataset = workspace.require(node.parent, "dataset")
-    first, rows = load_json(dataset.origin).get("first"), Rows(dataset.indexes["rows"])
+    first, rows = load_json(dataset.origin).get("first", {}), Rows(dataset.indexes["rows"])
     for start, stop in spans(len(rows) if first else 0, WINDOW):
         ids = rows.ids(range(start, stop))
         ids = ids[(ids >= first["ids"][0]) & (ids <= first["ids"][1])]

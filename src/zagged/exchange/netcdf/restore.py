@@ -118,18 +118,18 @@ class _Restored(Cut):
             kept = values if present.all() else values[present]
             return Samples(self._cast(kept._raveled()), kept._extents, present)
         return [
-            self._row(value, row) if there else None
+            self._restored(value, row) if there else None
             for row, (value, there) in enumerate(zip(values, present.tolist(), strict=True), start)
         ]
 
-    def _row(self, value: Any, row: int) -> Any:
+    def _restored(self, value: Any, row: int) -> Any:
         if not self.declared.sequence:
             return self._sample(value)
         sizes = [
             self.item_sizes[dim][row : row + 1][0] if length is None else None
             for dim, length in self.declared.dims or ()
         ]
-        items = np.asarray(value)
+        items: Any = np.asarray(value)
         return [
             self._sample(items[(i, *(slice(None if n is None else n[i]) for n in sizes), ...)])
             for i in range(len(items))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from zagged.engine import declare
 from zagged.engine.columns import WINDOW
 from zagged.engine.rows import Rows
+from zagged.errors import ExistsError
 from zagged.exchange.description import add_tensor, default_key
 from zagged.exchange.job import Import
 from zagged.exchange.netcdf import arrays, provenance
@@ -76,6 +78,7 @@ class Target:
         existing = workspace.get(self._path)
         is_new = existing is None or existing.type != "dataset"
         if is_new:
+            self._check_place(layout.row_dim)
             default_key(self.job, layout.key)
         self.job.dataset(layout.row_dim, layout.attrs)
         node = self._node
@@ -94,11 +97,20 @@ class Target:
                 if is_free and (computed.role, computed.dim) not in roles:
                     workspace.put(node := node.replace(computed=node.computed | {name: computed}))
 
+    def _check_place(self, row_dim: str) -> None:
+        for node in self._workspace.children(self._path):
+            if node.type == "array" and row_dim in dict(declare.array_axes(node)):
+                raise ExistsError(
+                    f"{self._path or '/'} holds dense arrays along {row_dim!r} already, such as "
+                    f"{node.name!r}. Import the rows into a new repository, or choose another "
+                    f"place with {self.job.options.spell('path')}."
+                )
+
     def _pieces(self, parts: Sequence[Part]) -> dict[str, list[Piece]]:
         """The samples of each tensor. Variables without rows become arrays if all agree on them."""
         nodes = {node.name: node for node in self._workspace.children(self._path)}
         names = dict.fromkeys(name for part in parts for name in part.columns)
-        imported = [n for n, node in nodes.items() if node.type == "array" and node.origin != b"{}"]
+        imported = [n for n, node in nodes.items() if node.type == "array" and _of_rows(node)]
         shared = dict.fromkeys(
             [*(name for part in parts for name in part.layout.arrays), *imported]
         )
@@ -128,6 +140,7 @@ class Target:
             if variable is not first and not same_values(variable, first):
                 return False
         if node is None:
+            first = replace(first, origin=first.origin | {"of_rows": True})
             arrays.create(workspace, self._path, first, parts[0].layout.arrays.values())
             arrays.fill(workspace, join(self._path, name), first, {}, lambda _: None)
         return True
@@ -198,3 +211,8 @@ class Target:
             elif dims != schema.dims:
                 workspace.put(nodes[name].replace(schema=schema.replace(dims=dims)))
         declare.check_axes(workspace, self._path)
+
+
+def _of_rows(array: Node) -> bool:
+    """Whether it came with the dataset's rows, and not from dense data or a Zarr client."""
+    return "of_rows" in load_json(array.origin)

@@ -82,7 +82,8 @@ class Variable:
         """The variable with these values."""
 
         def read(region: Region) -> np.ndarray:
-            return values[(*region, ...)]
+            key: Any = (*region, ...)
+            return values[key]
 
         return Variable(
             self.name,

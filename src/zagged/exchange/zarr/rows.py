@@ -18,7 +18,7 @@ from zagged.exchange.netcdf.arrays import of_zarr
 from zagged.exchange.netcdf.decoding import decoded_group
 from zagged.exchange.netcdf.importer import Importer
 from zagged.exchange.netcdf.opening import Source
-from zagged.exchange.netcdf.variables import Region, Variable
+from zagged.exchange.netcdf.variables import Group, Region, Variable
 from zagged.exchange.zarr.hierarchy import Hierarchy, Member
 from zagged.format.nodes import dump_json, join
 from zagged.links.urls import shown
@@ -47,7 +47,7 @@ def ingest_rows(job: Import, importer: Importer, store: Hierarchy, url: str) -> 
                 Source(
                     os.path.basename(place),
                     f"the group /{group.path}",
-                    partial(nullcontext, found),
+                    partial(_opened, found),
                     group.path,
                 )
             )
@@ -55,6 +55,10 @@ def ingest_rows(job: Import, importer: Importer, store: Hierarchy, url: str) -> 
         for member in (group, *arrays.values()):
             del left[member.path]
     return list(left.values())
+
+
+def _opened(group: Group) -> nullcontext[Group]:
+    return nullcontext(group)
 
 
 def _arrays(store: Hierarchy, group: Member) -> dict[str, Member]:

@@ -55,6 +55,8 @@ def _save(path: str, data: Any) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "wb") as file:
         file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _upload(copy: _Copy, target: str, options: Any) -> None:
