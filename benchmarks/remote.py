@@ -22,7 +22,7 @@ from benchmarks.harness import Result, faster, race, timed
 from benchmarks.ragged import COUNT, medians
 from benchmarks.ragged_stores import Lance, Zagged, check_equal, check_scan, make_samples
 from tests.storage.loopback import Minio
-from tests.storage.proxy import Proxy
+from tests.storage.proxy import delayed
 
 
 class Clients:
@@ -54,7 +54,7 @@ def run(work: Path) -> Iterator[Result]:
     icechunk.set_logs_filter("error")
     samples, field = list(make_samples(COUNT)), grids.make_field()
     encoding = {"t": {"chunks": grids.SMALL}}
-    with Minio() as minio, Proxy(minio.port, latency=0.02) as proxy:
+    with Minio() as minio, delayed(minio.port, 0.02) as slow:
         direct = Clients(minio, minio.endpoint)
         for store in direct.ragged.values():
             store.ingest(samples)
@@ -67,7 +67,7 @@ def run(work: Path) -> Iterator[Result]:
         field.to_zarr(session.store, encoding=encoding, consolidated=False)
         session.commit("Write")
         yield from compare("MinIO", direct, samples, field)
-        yield from compare("MinIO + 20 ms", Clients(minio, proxy.endpoint), samples, field)
+        yield from compare("MinIO + 20 ms", Clients(minio, slow), samples, field)
 
 
 def compare(where: str, clients: Clients, samples: list, field: xr.Dataset) -> Iterator[Result]:

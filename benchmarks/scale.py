@@ -39,7 +39,8 @@ def large_samples(place: str, count: int) -> dict:
     store.open()
 
     def read(positions):
-        check_equal([store.one(i) for i in positions], [pool[i % 1009] for i in positions])
+        for i in positions:
+            check_equal([store.one(i)], [pool[i % 1009]])
 
     def one():
         return [store.one(i) is None for i in rng.integers(0, count, 20_000).tolist()]

@@ -7,7 +7,7 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,6 +26,11 @@ class Buffer(Protocol):
     def apply(self, workspace: Workspace) -> None: ...
 
 
+class _Before(NamedTuple):
+    node: Node | None
+    stored_in: Index | None  # the node map that has it, unless it was edited
+
+
 class Workspace(Tree):
     """Writers hold `lock`. Readers take none, so a write may wait for threads that read."""
 
@@ -40,7 +45,7 @@ class Workspace(Tree):
         self.closed: str | None = None  # why it takes no more writes
         # By the path of a dataset: rows whose shared ragged lengths may disagree.
         self.unchecked: dict[str, list[np.ndarray]] = {}
-        self._journal: dict[str, Node | None] | None = None  # each path before the open block
+        self._journal: dict[str, _Before] | None = None  # each path before the open block
         self.touched: set[str] = set()  # every path that was put or removed
         self.pid = os.getpid()
         self._settling = False
@@ -173,7 +178,9 @@ class Workspace(Tree):
     def _set(self, path: str, node: Node | None) -> None:
         assert self._journal is not None
         previous = self.peek(path)
-        self._journal.setdefault(path, previous)
+        self._journal.setdefault(
+            path, _Before(previous, None if path in self._edited else self.nodes)
+        )
         self._unsaved += _unsaved(node) - _unsaved(previous)
         self._show(path, node)
 
@@ -192,13 +199,15 @@ class Workspace(Tree):
         try:
             yield
         except BaseException:
-            for path, node in journal.items():
-                self._show(path, node)
+            for path, before in journal.items():
+                self._show(path, before.node)
+                if before.stored_in is self.nodes:
+                    self._edited.discard(path)
             raise
         else:
             if outer is not None:
-                for path, node in journal.items():
-                    outer.setdefault(path, node)
+                for path, before in journal.items():
+                    outer.setdefault(path, before)
         finally:
             self._journal = outer
 
