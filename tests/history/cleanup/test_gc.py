@@ -1,5 +1,6 @@
 import itertools
 import pickle
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -269,3 +270,19 @@ def test_expire_binds_only_what_is_older_and_never_brings_anything_back(repo):
     assert values(repo, later)[-1] == 7
     with pytest.raises(zagged.ExpiredError):
         repo.snapshot(first)
+
+
+@pytest.mark.parametrize("taken", [False, True])
+def test_a_transaction_fails_only_if_its_own_staging_area_was_taken(repo, taken):
+    with_deleted_branch(repo)
+    age(repo, 30)
+    tx = repo.transaction()
+    pickle.dumps(tx.store())
+    area = {name for name in objects(repo) if name.startswith("staging/")}
+    tx.dataset().append({"x": profile(4)})
+    orphans = repo.gc(0 if taken else None).orphans
+    assert area and orphans and (area <= orphans.keys()) == taken
+    with pytest.raises(zagged.ExpiredError) if taken else nullcontext():
+        tx.commit()
+    tx.abort()
+    assert values(repo) == [0, 1, 2, 3] + [4] * (not taken)
