@@ -26,6 +26,7 @@ from zagged.version import __version__
 
 PATIENCE = 2  # races lost before a writer asks the others to wait
 LONGEST_TURN = 60_000  # milliseconds
+LONGEST_PAUSE = 0.3  # seconds between two looks at the root while waiting
 
 
 class Proposal(NamedTuple):
@@ -198,7 +199,7 @@ class Landing:
             turn = self._ticket, min(int(1000 + 4000 * (needed or 0)), LONGEST_TURN)
             return root if branch in root.turns else root.replace(turns=root.turns | {branch: turn})
 
-        seen, deadline = None, 0.0
+        seen, deadline, pause = None, 0.0, 0.02
         while True:
             if needed is not None and branch not in root.turns:
                 root = self.root_file.update(take)
@@ -211,7 +212,7 @@ class Landing:
             if time.monotonic() > deadline:
                 self._end_turn(branch, turn[0])
             else:
-                time.sleep(random.uniform(0, 0.2 if self.context.storage.remote else 0.03))
+                time.sleep(random.uniform(0, pause := min(2 * pause, LONGEST_PAUSE)))
             root = self.root_file.read()
 
     def _end_turn(self, branch: str, ticket: int) -> None:
