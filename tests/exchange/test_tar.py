@@ -131,3 +131,17 @@ def test_a_gzip_bomb_is_refused(repo, tmp_path, monkeypatch):
     (tmp_path / "bomb.tgz").write_bytes(gzip.compress(plain.read_bytes()))
     with pytest.raises(ValueError, match=r"bomb\.tgz: it unpacks to more"):
         imported(repo, tmp_path / "bomb.tgz")
+
+
+def test_a_damaged_header_is_no_end_marker(repo, tmp_path):
+    path = pack(tmp_path / "a.tar", [("a.txt", b"1"), ("b.txt", b"2")])
+    path.write_bytes(path.read_bytes().replace(b"b.txt", b"c.txt"))
+    with pytest.raises(ValueError, match="header at byte 1,024 is damaged"):
+        imported(repo, path)
+
+
+def test_tars_that_were_concatenated_go_in_whole(repo, tmp_path):
+    parts = [pack(tmp_path / f"{key}.tar", [(f"{key}.mp", key.encode())]) for key in "ab"]
+    (tmp_path / "both.tar").write_bytes(b"".join(part.read_bytes() for part in parts))
+    ds, _ = imported(repo, tmp_path / "both.tar", kinds={"mp": "text"})
+    assert list(ds["mp"]) == ["a", "b"]

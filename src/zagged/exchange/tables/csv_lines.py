@@ -7,6 +7,7 @@ import csv
 import io
 import itertools
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -110,7 +111,8 @@ class Lines:
         if options.header_row or not rows:
             return
         width = _regularity(rows)[2]
-        titles = list(itertools.takewhile(lambda row: _is_title(row[1], width), rows))
+        usual = statistics.median_high(sum(map(bool, row)) for _, row in rows)
+        titles = list(itertools.takewhile(lambda row: _is_title(row[1], width, usual), rows))
         if len(titles) == len(rows):
             titles = []
         self.header = first + rows[len(titles)][0]
@@ -193,10 +195,12 @@ def _regularity(rows: list[tuple[int, list[str]]]) -> tuple[bool, int, int]:
     return width > 1, count, width
 
 
-def _is_title(row: list[str], width: int) -> bool:
-    """A spreadsheet pads a title, or a label with its value, to the table's width."""
+def _is_title(row: list[str], width: int, usual: int) -> bool:
+    """A comment, a title or a label with its value, where most rows have `usual` values."""
     values = [cell for cell in row if cell.strip()]
-    return width > 2 * len(values) or (width > 2 and len(row) == 1) or values[0].startswith("# ")
+    if len(row) != width and (values[0].startswith("#") or (width > 2 and len(row) == 1)):
+        return True
+    return len(values) <= 2 and usual > 2 * len(values)
 
 
 def _explained(error: csv.Error) -> str:

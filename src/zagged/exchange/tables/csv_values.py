@@ -47,7 +47,7 @@ def times(cells: pa.Array, formats: Sequence[str], unit: str) -> pa.Array:
     """By the first format that fits. Those that have a zone become UTC."""
     coded = pc.dictionary_encode(cells)
     texts = coded.dictionary
-    found = np.full(len(texts), np.datetime64("NaT", unit))
+    found = np.full(len(texts), "NaT", f"M8[{unit}]")
     for format in formats:
         for pattern in [format] if format == ISO else [format + time for time in _TIMES]:
             rest = np.flatnonzero(np.isnat(found))

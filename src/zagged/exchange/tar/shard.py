@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from zagged.exchange.unpack import is_gzipped, unpacked
 from zagged.links import files, limits
@@ -25,6 +25,20 @@ MAX_LINE = 64 << 20  # of a manifest
 
 _BLOCK = tarfile.BLOCKSIZE
 _NAME = re.compile(r"(.*?)[-_.]*(\d*)(\.(tar|tgz|jsonl)(\.gz)?)?", re.IGNORECASE | re.DOTALL)
+
+
+class _Header(_Member):
+    @classmethod
+    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Any:
+        """Of a plain file with a short name only the name and size: the rest is slow to parse."""
+        if len(buf) == _BLOCK and buf[156] == ord("0") and not buf[345]:
+            size, check = buf[124:136].strip(b"\0 "), buf[148:156].strip(b"\0 ")
+            total = sum(buf) - sum(buf[148:156]) + 8 * ord(" ")
+            if size.isdigit() and check == b"%06o" % total:
+                info = cls(buf[:100].partition(b"\0")[0].decode(encoding, errors))
+                info.size = int(size, 8)
+                return info
+        return super().frombuf(buf, encoding, errors)
 
 
 class Member(NamedTuple):
@@ -135,9 +149,10 @@ class Shard:
 
     def _scan_archive(self, file: BinaryIO, size: int) -> int | None:
         """Returns where the end marker is. tarfile takes any damage for one."""
-        offset, places = file.tell(), {}
+        offset = file.tell()
+        places: dict[str, Range] = {}
         try:
-            archive = tarfile.TarFile(fileobj=file, tarinfo=_Member, encoding="utf-8")
+            archive = tarfile.TarFile(fileobj=file, tarinfo=_Header, encoding="utf-8")
             self.comment = self.comment or archive.pax_headers.get("comment")
             while (info := archive.next()) is not None:
                 archive.members.clear()  # type: ignore[attr-defined]
