@@ -186,10 +186,11 @@ def test_no_read_is_much_larger_than_a_block(nc, small_blocks, monkeypatch):
     x = np.arange(6000.0).reshape(60, 100)
     lengths = np.arange(60) + 20
     padded = np.where(np.arange(100) < lengths[:, None], x, NAN)
-    write_nc(nc, {"p": 60, "z": 100}, {"x": ("z p", padded.T)})
+    write_nc(nc, {"p": 60, "z": 100, "k": 250}, {"x": ("z p", padded.T), "k": ("k", np.ones(250))})
     assert lists(dataset_of(nc, rows="p", ragged="z")["x"]) == [
         x[i, :n].tolist() for i, n in enumerate(lengths)
     ]
+    assert sum(sizes) <= 2 * padded.nbytes + 2000  # once for the lengths, once for the values
     np.testing.assert_array_equal(imported(nc)[0].snapshot().array("x")[...], padded.T)
     assert max(sizes) <= 4000
 

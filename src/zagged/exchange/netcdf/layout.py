@@ -79,8 +79,9 @@ class Part:
     layout: Layout
     count: int
     columns: dict[str, Values]
+    follows: bool  # whether earlier rows of the source have been written
 
     @classmethod
     def read(cls, source: str, layout: Layout, start: int, stop: int) -> Part:
         columns = {name: cut.rows(start, stop) for name, cut in layout.tensors.items()}
-        return cls(source, layout, stop - start, columns)
+        return cls(source, layout, stop - start, columns, start > 0)

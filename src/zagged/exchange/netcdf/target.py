@@ -126,6 +126,8 @@ class Target:
 
     def _shared(self, name: str, node: Node | None, parts: Sequence[Part]) -> bool:
         """Whether all rows have the same variable, in which case it is now a plain array."""
+        if node is not None and all(part.follows for part in parts):
+            return True  # it was compared with the source's first rows
         workspace = self._workspace
         given = [part.layout.arrays.get(name) for part in parts]
         if node is None:
