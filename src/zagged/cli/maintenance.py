@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -85,7 +86,8 @@ def gc(repo: Repository, grace: str | None, dry_run: bool, yes: bool, as_json: b
         repo._root.check_writable()
         found = repo.gc(grace=grace, dry_run=True)
         if not found.objects:
-            report(as_json, found.as_dict() | {"dry_run": False}, f"{found!r}")
+            nothing = replace(found, dry_run=False)
+            report(as_json, nothing.as_dict(), repr(nothing))
             return
         confirm(f"Delete {counted(found.objects, 'object')} ({byte_size(found.bytes)})?", yes)
     result = repo.gc(grace=grace, dry_run=dry_run)

@@ -23,7 +23,7 @@ from zagged.history.cleanup.coverage import Coverage
 from zagged.history.cleanup.rewrite import Rewrite
 from zagged.history.cleanup.walk import Place, Walk, all_inline, data_ranges, page_ranges
 from zagged.storage.base import ObjectInfo
-from zagged.support.ranges import boundaries, copy_ranges, run_starts
+from zagged.support.ranges import boundaries, copy_ranges, member_of, run_starts
 
 Block = tuple[int, ...]  # its pack, offset and span
 
@@ -79,7 +79,7 @@ class Scrub(Rewrite):
 
     def may_change(self, place: Place, parent: Inner) -> np.ndarray:
         self_contained = all_inline(parent.table) & (parent.level == 1)
-        return ~self_contained | np.isin(parent.table[:, pages.PACK], self._tainted)
+        return ~self_contained | member_of(parent.table[:, pages.PACK], self._tainted)[0]
 
     def vacates(self, pack: int) -> bool:
         return pack in self.tainted
