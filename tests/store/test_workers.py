@@ -185,7 +185,7 @@ def test_an_append_that_leaves_a_variable_short_is_not_committed(repo):
         field(VALUES).assign(other=("t", VALUES[:, 0])).to_zarr(tx.store())
     tx = repo.transaction()
     field(VALUES, 40).to_zarr(tx.store(), append_dim="t")
-    with pytest.raises(ValueError, match="other would have length 40 along 't', but [tx] 80"):
+    with pytest.raises(ValueError, match=r"other would have length 40 along 't', but [tx] 80"):
         tx.commit()
     tx.commit(check=False)
     assert repo.snapshot().array("x").shape == (80, 30)
