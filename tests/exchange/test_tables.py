@@ -105,3 +105,22 @@ def test_importing_an_export_gives_the_same_dataset(data, repo, tmp_path, target
     assert (again.row_dim, dict(again.attrs)) == ("cast", {"title": "Casts"})
     with pytest.raises(FileExistsError):
         zagged.export(chosen, tmp_path / target)
+
+
+def test_appended_lines_take_the_dtypes_of_the_dataset(repo, tmp_path):
+    imported(repo, saved(tmp_path, "id,n\n1,2\n"), dtypes={"id": "str", "n": "u1"}, key="id")
+    more = saved(tmp_path, "id,n\n1,9\n2,300\n3,\n")
+    with pytest.raises(ValueError, match=r"line 3: '300'.*uint8"):
+        imported(repo, more, upsert=True)
+    ds, report = imported(repo, more, upsert=True, skip_errors=True)
+    assert list(ds) == [{"id": "1", "n": 9}, {"id": "3", "n": None}]
+    assert (report.added, report.updated, len(report.skipped)) == (1, 1, 1)
+
+
+def test_a_cut_off_parquet_file_is_named_or_skipped(repo, tmp_path):
+    pq.write_table(pa.table({"k": ["a", "b", "a"], "n": [1, 2, None]}), tmp_path / "a.parquet")
+    (tmp_path / "b.parquet").write_bytes((tmp_path / "a.parquet").read_bytes()[:-20])
+    with pytest.raises(ValueError, match=r"b\.parquet: it is cut off"):
+        imported(repo, tmp_path / "*.parquet")
+    ds, _ = imported(repo, tmp_path / "*.parquet", skip_errors=True, group_by="k")
+    np.testing.assert_array_equal(ds["n"][:].flat(), [1, np.nan, 2])

@@ -42,7 +42,7 @@ def cell(name: str, value: str) -> str:
 def given_dtypes(job: Import) -> dict[str, np.dtype]:
     dtypes = {}
     for name, given in (job.options.dtypes or {}).items():
-        dtype = np.dtype({"text": str, "time": "M8[s]", "datetime64": "M8[s]"}.get(given, given))
+        dtype = np.dtype({"text": "str", "time": "M8[s]", "datetime64": "M8[s]"}.get(given, given))
         if dtype.kind not in "biufMUTO" or dtype.char in "eg":
             raise ValueError(
                 f"A column of a CSV file holds text, numbers, booleans or times, not {dtype}."
@@ -127,12 +127,12 @@ def decimal_of(job: Import, source: Source, dtypes: Mapping[str, np.dtype | None
             )
     if options.decimal or options.thousands in (".", ","):
         return options.decimal or {".": ",", ",": "."}[str(options.thousands)]
-    mark = None
+    known = None
     if source.lines.delimiter == "," or any(t.of("point") for t in tallies.values()):
-        mark = "."
+        known = "."
     elif any(tally.of("comma") for tally in tallies.values()):
-        mark = ","
-    doubtful = {".": COMMAS, ",": POINTS, None: COMMAS + POINTS}[mark]
+        known = ","
+    doubtful = {".": COMMAS, ",": POINTS, None: COMMAS + POINTS}[known]
     for name, tally in tallies.items():
         if tally.of(*doubtful):
             mark = "," if "," in tally.first(*doubtful)[1] else "."
@@ -143,7 +143,7 @@ def decimal_of(job: Import, source: Source, dtypes: Mapping[str, np.dtype | None
                 f"{spell(decimal=mark)}. If it separates thousands, pass {spell(thousands=mark)}. "
                 f"For text, pass {spell(dtypes={name: 'str'})}.",
             )
-    return mark or "."
+    return known or "."
 
 
 def formats_of(job: Import, source: Source, name: str) -> list[str]:
