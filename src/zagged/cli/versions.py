@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from zagged.cli.common import confirm, json_option, report, with_repository, yes_option
+from zagged.cli.common import Command, confirm, json_option, report, with_repository, yes_option
 from zagged.errors import ConflictError
 from zagged.support.table import Table
 from zagged.support.text import counted
@@ -15,9 +15,14 @@ from zagged.support.text import counted
 if TYPE_CHECKING:
     from zagged.api.repository import Repository
 
-_delete_option = click.option("--delete", "-d", is_flag=True, help="Delete NAME.")
 _message_option = click.option("--message", "-m", help="The message of the new commit.")
 _branch_option = click.option("--branch", default="main", show_default=True, help="The branch.")
+
+
+def _name_options(command: Command) -> Command:
+    name, ref = (click.argument(word, required=False) for word in ("name", "ref"))
+    delete = click.option("--delete", "-d", is_flag=True, help="Delete NAME.")
+    return name(ref(delete(yes_option(json_option(command)))))
 
 
 def _conflict_option(text: str) -> Any:
@@ -27,11 +32,7 @@ def _conflict_option(text: str) -> Any:
 
 @click.command()
 @with_repository
-@click.argument("name", required=False)
-@click.argument("ref", required=False)
-@_delete_option
-@yes_option
-@json_option
+@_name_options
 def branch(repo: Repository, **options: Any) -> None:
     """List the branches, or start the branch NAME at REF (by default main)."""
     _names(repo, "branch", repo.branches, repo.create_branch, repo.delete_branch, **options)
@@ -39,11 +40,7 @@ def branch(repo: Repository, **options: Any) -> None:
 
 @click.command()
 @with_repository
-@click.argument("name", required=False)
-@click.argument("ref", required=False)
-@_delete_option
-@yes_option
-@json_option
+@_name_options
 def tag(repo: Repository, **options: Any) -> None:
     """List the tags, or give REF (by default main) the tag NAME, which never moves."""
     _names(repo, "tag", repo.tags, repo.create_tag, repo.delete_tag, **options)
