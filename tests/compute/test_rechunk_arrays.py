@@ -10,7 +10,7 @@ import xarray as xr
 import zarr
 from zarr.codecs import numcodecs as wrapped
 
-from tests.compute.writing import kill_a_worker, pack_bytes, run_every_task_twice, tx  # noqa: F401
+from tests.compute.writing import pack_bytes, troubled_cluster, tx  # noqa: F401
 from tests.engine.arrays.helpers import assert_same, read_by_zarr, stored_keys, written_by_zarr
 from zagged.compute import rechunk_arrays, rechunk_moves
 from zagged.errors import NotFoundError
@@ -214,15 +214,9 @@ def test_a_wrong_request_is_explained_and_changes_nothing(tx, path, options, err
     assert tx.array("g/a")._node is node
 
 
-@pytest.mark.parametrize("trouble", ["twice", "killed"])
-def test_stages_run_on_a_cluster_in_trouble(repo, on_cluster, monkeypatch, tmp_path, trouble):
-    if trouble == "twice":
-        run_every_task_twice(monkeypatch)
-    else:
-        kill_a_worker(monkeypatch, tmp_path / "killed")
+def test_stages_run_on_a_cluster_in_trouble(repo, troubled_cluster):
     with repo.transaction("Write and rechunk") as writing:
         written_by_zarr(writing, "a", FIELD, **SLICES)
         writing.rechunk("a", (96, 5, 5), max_mem=2 * TIGHT)
-    assert (tmp_path / "killed").exists() == (trouble == "killed")
     assert_same(read_by_zarr(repo.snapshot().array("a"))[...], FIELD)
     assert repo.verify().ok

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import zagged
-from tests.compute.writing import kill_a_worker, run_every_task_twice, tx  # noqa: F401
+from tests.compute.writing import troubled_cluster, tx  # noqa: F401
 from tests.engine.arrays.helpers import assert_same
 from zagged.compute import tasks
 from zagged.errors import NotFoundError
@@ -216,19 +216,13 @@ def test_the_process_scheduler_works(ds):
     check_rows(ds, range(9))
 
 
-@pytest.mark.parametrize("trouble", ["twice", "killed"])
-def test_rows_are_right_on_a_cluster_in_trouble(repo, on_cluster, monkeypatch, tmp_path, trouble):
-    if trouble == "twice":
-        run_every_task_twice(monkeypatch)
-    else:
-        kill_a_worker(monkeypatch, tmp_path / "killed")
+def test_rows_are_right_on_a_cluster_in_trouble(repo, troubled_cluster):
     with repo.transaction("Ingest") as writing:
         ds = writing.create_dataset()
         declared(ds, "n", "x")
         ds.extend_from(rows_of_item, iter(range(30)))
         ds.map(np.cumsum, "x", "y")
     ds = repo.snapshot().dataset()
-    assert (tmp_path / "killed").exists() == (trouble == "killed")
     check_rows(ds, range(30))
     assert listed(ds["y"]) == [None if x is None else np.cumsum(x).tolist() for x in ds["x"]]
     assert repo.verify().ok

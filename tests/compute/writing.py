@@ -41,15 +41,14 @@ def _killed_once(marker, outlet, function, *args):
     return result
 
 
-def run_every_task_twice(monkeypatch):
-    _wrap(monkeypatch, _twice)
+@pytest.fixture(params=["twice", "killed"])
+def troubled_cluster(request, on_cluster, monkeypatch, tmp_path):
+    """Every task runs twice, or one worker is killed.
 
-
-def kill_a_worker(monkeypatch, marker):
-    _wrap(monkeypatch, _killed_once, str(marker))
-
-
-def _wrap(monkeypatch, wrapper, *first):
-    """Only the client is patched, so on a worker `outlet.run` is the real one."""
-    wrapped = property(lambda outlet: functools.partial(wrapper, *first, outlet))
-    monkeypatch.setattr(Outlet, "run", wrapped)
+    Only the client is patched, so on a worker `outlet.run` is the real one.
+    """
+    marker = tmp_path / "killed"
+    wrapper = [_twice] if request.param == "twice" else [_killed_once, str(marker)]
+    monkeypatch.setattr(Outlet, "run", property(lambda outlet: functools.partial(*wrapper, outlet)))
+    yield
+    assert marker.exists() == (request.param == "killed")
