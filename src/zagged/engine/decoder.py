@@ -19,7 +19,7 @@ from zagged.engine.regions import Axis, Overlap, overlaps, region_of
 from zagged.engine.sample_file import open_plain
 from zagged.engine.samples import Samples
 from zagged.engine.strings import decode_strings
-from zagged.errors import CorruptionError
+from zagged.errors import CorruptionError, FormatError
 from zagged.format.entries import (
     AUX,
     CHECKSUM,
@@ -37,11 +37,23 @@ from zagged.format.entries import (
 )
 from zagged.format.index import Index, Row
 from zagged.format.packs import MAX_SAMPLE, PARTS_ABOVE, DamageError
-from zagged.format.schema import STRING, Schema
+from zagged.format.schema import MAX_AXIS, STRING, Schema
 from zagged.support.ranges import boundaries, copy_ranges
 from zagged.support.threads import map_by_size, parallel_map
 
 TILES_AT_ONCE = 64
+# No stream of these compressors grows by more than MAX_GROWTH, so a larger claim is a lie.
+MAX_GROWTH = 1 << 16
+_BOUNDED = ("blosc", "zstd", "lz4", "zlib", "gzip", "lzma")
+_UNDECODABLE = (ValueError, TypeError, LookupError, ArithmeticError)
+
+
+def decoded_sizes(shapes: np.ndarray, itemsize: int) -> np.ndarray:
+    """The bytes of arrays of these shapes, capped above any untiled sample so that none wraps."""
+    if int(shapes.max(initial=0)) ** shapes.shape[1] * itemsize <= MAX_AXIS:
+        return shapes.prod(axis=1) * itemsize
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.fmin(shapes.prod(axis=1, dtype=float) * itemsize, MAX_AXIS).astype(np.int64)
 
 
 class Decoder:
@@ -53,7 +65,10 @@ class Decoder:
         self.schema = schema
         self.tile_index = tile_index
         self.arity = tile_index.arity - 1
-        self.kind = get_kind(schema.kind)
+        try:
+            self.kind = get_kind(schema.kind)
+        except ValueError as error:
+            raise FormatError(str(error)) from None
         self.dtype = np.dtype(schema.numpy_dtype)
         self.stored = np.dtype(self.kind.stored_dtype(schema))
         self.finishes = type(self.kind).finish is not Kind.finish
@@ -62,7 +77,7 @@ class Decoder:
 
     def one(self, row: Row, heap: bytes) -> Any:
         shape = row[FIXED : -self.arity]
-        if row[FORM] == TILED:
+        if row[FORM] == TILED and self.numeric:
             return self.part(row, heap, ())
         if row[FORM] != PLAIN:
             data = self.payloads(self._entry(row, heap))[0]
@@ -112,9 +127,16 @@ class Decoder:
             return self.finished(self.block(row, heap, region.axes)[region.rest])
         if row[ENCODING] == ENCODED and self.kind.seekable and 0 < len(first) < shape[0]:
             with self.open(row, heap) as file:
-                frames = self.kind.decode_frames(file, np.asarray(first), shape, self.schema)
+                try:
+                    frames = self.kind.decode_frames(file, np.asarray(first), shape, self.schema)
+                except _UNDECODABLE as error:
+                    raise CorruptionError(f"it cannot be decoded: {error}") from error
+            if frames.shape != (len(first), *shape[1:]):
+                raise CorruptionError(f"its frames decode to {frames.shape[1:]}, not {shape[1:]}")
             block = frames.astype(self.dtype, copy=False)
         elif row[FORM] == row[ENCODING] == 0 and row[SIZE] > PARTS_ABOVE and len(first):
+            if row[SIZE] != math.prod(shape) * self.stored.itemsize:
+                raise CorruptionError("its length disagrees with its shape")
             start, stop, step = int(first[0]), int(first[-1]) + 1, row[SIZE] // shape[0]
             data = self.packs.read_part(row, heap, start * step, stop * step)
             block = self.finished(self._array(data, (stop - start, *shape[1:])))
@@ -129,6 +151,8 @@ class Decoder:
 
     def block(self, row: Row, heap: bytes, axes: Sequence[Axis]) -> np.ndarray:
         """The outer product of `axes` in a tiled sample, in the stored dtype."""
+        if not self.numeric:
+            raise CorruptionError("it is tiled, but the tensor holds no numbers")
         block = np.empty([len(axis) for axis in axes], self.stored)
         for group in self.tile_groups(row, heap, axes):
             for overlap, tile in zip(group, self.tiles(row, heap, group), strict=True):
@@ -150,20 +174,20 @@ class Decoder:
             self.tile_index.lookup(keys)  # reads the pages together
         found = [self.tile_index.find(key) for key in keys]
         stored = [entry for entry in found if entry]
+        for overlap, entry in zip(group, found, strict=True):
+            place = tiles.extent_of(overlap.address, shape, tile) if entry else ()
+            if entry and (entry[0][FORM] or entry[0][FIXED : -self.arity - 1] != place):
+                raise CorruptionError("a tile does not fit its place")
         try:
             if self.packs.storage.remote and len(stored) > 1:
                 entries = [self._entry(*entry, self.arity + 1) for entry in stored]
                 values = iter(self._values(Entries.concat(entries)))
             else:
-                sizes = np.full(len(stored), math.prod(tile) * self.stored.itemsize)
+                sizes = np.full(len(stored), min(math.prod(tile) * self.stored.itemsize, MAX_AXIS))
                 values = iter(map_by_size(self._tile, stored, sizes))
         except DamageError as error:
             raise DamageError(f"{error}, in a tile", missing=error.missing) from None
-        result = [next(values) if entry else None for entry in found]
-        for overlap, array in zip(group, result, strict=True):
-            if array is not None and array.shape != tiles.extent_of(overlap.address, shape, tile):
-                raise CorruptionError("a tile does not fit its place")
-        return result
+        return [next(values) if entry else None for entry in found]
 
     @property
     def blank(self) -> np.ndarray:
@@ -202,9 +226,11 @@ class Decoder:
     def _flat(self, entries: Entries) -> np.ndarray:
         """Arrays that are raw or compressed, raveled and joined."""
         table = entries.table
-        sizes = entries.shapes.prod(axis=1) * self.stored.itemsize
+        sizes = decoded_sizes(entries.shapes, self.stored.itemsize)
         compressed = table[:, ENCODING] == COMPRESSED
-        wrong = ((table[:, SIZE] != sizes) & ~compressed) | (sizes > MAX_SAMPLE) | (sizes < 0)
+        wrong = table[:, SIZE] != sizes
+        if compressed.any():
+            wrong = np.where(compressed, sizes > self._most(table[:, SIZE]), wrong)
         if wrong.any():
             raise DamageError("its length disagrees with its shape", np.flatnonzero(wrong).tolist())
         if table[:, FORM].any():
@@ -222,7 +248,10 @@ class Decoder:
 
         def inflate(i: int) -> None:
             (a, b), out = sources[i], flat[targets[i] : targets[i + 1]]
-            decompress(self._codec, view[a:b], len(out), out)
+            try:
+                decompress(self._codec, view[a:b], len(out), out)
+            except CorruptionError as error:
+                raise DamageError(str(error), [i]) from None
 
         map_by_size(inflate, np.flatnonzero(compressed).tolist(), sizes[compressed])
         return flat.view(self.stored)
@@ -236,31 +265,43 @@ class Decoder:
 
         if self.numeric and (entries.table[:, ENCODING] & ENCODED).any():
             return parallel_map(decode, rows)
-        return map_by_size(decode, rows, entries.shapes.prod(axis=1) * self.stored.itemsize)
+        return map_by_size(decode, rows, decoded_sizes(entries.shapes, self.stored.itemsize))
 
     def _value(self, data: Any, encoding: int, aux: int, shape: tuple[int, ...]) -> Any:
         data = self._content(data, encoding, aux, shape)
         if not encoding & ENCODED:
             return self._array(data, shape)
         if self._strings:
-            return np.array(decode_strings(data, shape), self.dtype).reshape(shape)
+            return self._texts(data, shape)
         try:
             value = self.kind.decode(bytes(data), shape, self.schema)
-        except ValueError as error:
+            if self.kind.opaque:
+                return value
+            if value.shape != shape:
+                raise ValueError(f"it has the shape {value.shape}, not {shape}")
+            return value.astype(self.stored, copy=False)
+        except _UNDECODABLE as error:
             raise CorruptionError(f"it cannot be decoded: {error}") from error
-        if self.kind.opaque:
-            return value
-        if value.shape != shape:
-            raise CorruptionError(f"it decodes to the shape {value.shape}, not {shape}")
-        return value.astype(self.stored, copy=False)
 
     def _content(self, data: Any, encoding: int, aux: int, shape: Sequence[int]) -> Any:
         if not encoding & COMPRESSED:
             return data
         size = aux if encoding & ENCODED else math.prod(shape) * self.stored.itemsize
-        if size > MAX_SAMPLE:
-            raise CorruptionError("it claims to be larger than any sample")
+        if size > PARTS_ABOVE and size > int(self._most(len(data))):
+            raise CorruptionError("it claims to be larger than it can be")
         return decompress(self._codec, data, size).data
+
+    def _most(self, compressed: Any) -> Any:
+        """The most that so many compressed bytes can stand for."""
+        if self._codec["id"] not in _BOUNDED:
+            return MAX_SAMPLE
+        return np.minimum(compressed * MAX_GROWTH, MAX_SAMPLE)
+
+    def _texts(self, data: Any, shape: tuple[int, ...]) -> np.ndarray:
+        try:
+            return np.array(decode_strings(data, shape), self.dtype).reshape(shape)
+        except ValueError:
+            raise CorruptionError("its shape is larger than any array's") from None
 
     def _array(self, data: Any, shape: tuple[int, ...]) -> np.ndarray:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,7 +13,7 @@ import numpy as np
 
 from zagged.engine import tiles
 from zagged.engine.casting import labelled
-from zagged.engine.decoder import Decoder
+from zagged.engine.decoder import Decoder, decoded_sizes
 from zagged.engine.indexing import RowKey, split_key
 from zagged.engine.quick import quick_reader
 from zagged.engine.rows import Rows, as_position
@@ -24,11 +25,14 @@ from zagged.format import pages
 from zagged.format.entries import ENCODED, ENCODING, FIXED, FORM, SIZE, TILED, Entries
 from zagged.format.index import SCAN_ENTRIES, Row, Summary
 from zagged.format.nodes import Node
+from zagged.format.pack_writer import INLINE_BYTES
 from zagged.format.packs import PARTS_ABOVE, DamageError
 from zagged.support.ranges import boundaries, cuts, expand
 from zagged.support.text import some
 
 Positions = range | np.ndarray
+
+MANY_ITEMS = 1 << 20
 
 
 class TensorReader:
@@ -38,7 +42,10 @@ class TensorReader:
         self.tree = tree
         self.node = node
         self.schema = node.schema
-        self.dataset = tree.require(node.parent, "dataset")
+        dataset = tree.get(node.parent)
+        if dataset is None or dataset.type != "dataset":
+            raise CorruptionError(f"the tensor {node.path!r} lies in no dataset")
+        self.dataset = dataset
         self.rows = rows_of(tree, self.dataset) if rows is None else rows
         self.samples = node.indexes["samples"]
         self.pieces = node.indexes.get("items", self.samples)  # what the decoder decodes
@@ -113,8 +120,7 @@ class TensorReader:
     def item_entries(self, entries: Entries) -> Entries:
         """The entries of all items of these sequences, in order."""
         counts = entries.table[:, FIXED] if len(entries) else np.empty(0, np.int64)
-        if counts.max(initial=0) > len(self.pieces):
-            raise CorruptionError("a sequence has more items than the tensor")
+        self._check_counts(entries.keys[:, 0], counts)
         ids = np.repeat(entries.keys[:, 0], counts)
         return self.existing(np.stack([ids, expand(0 * counts, counts)], axis=1))
 
@@ -151,7 +157,7 @@ class TensorReader:
         """About how many bytes each row takes when decoded."""
         present, entries = self.entries(positions)
         pieces = self.item_entries(entries) if self._sequence else entries
-        sizes = pieces.shapes.prod(axis=1) * self.decoder.dtype.itemsize
+        sizes = decoded_sizes(pieces.shapes, self.decoder.dtype.itemsize)
         sizes = np.maximum(sizes, pieces.table[:, SIZE])
         if self._sequence and len(entries):
             sizes = np.diff(boundaries(sizes)[boundaries(entries.table[:, FIXED])])
@@ -244,6 +250,13 @@ class TensorReader:
             raise CorruptionError("the index lacks an entry that it refers to")
         return entries
 
+    def _check_counts(self, ids: np.ndarray, counts: np.ndarray) -> None:
+        """Many items must be there before memory is set aside for their keys."""
+        if counts.sum(dtype=float) > MANY_ITEMS:
+            ids, first = np.unique(ids, return_index=True)
+            if counts[first].sum(dtype=float) > len(self.pieces.under(ids[:, None])):
+                raise CorruptionError("a sequence has more items than the tensor")
+
     def _item(self, row: Row, item: int) -> tuple[Row, bytes]:
         if not -row[FIXED] <= item < row[FIXED]:
             raise IndexError(f"item {item} is out of bounds for {row[FIXED]} items")
@@ -256,8 +269,7 @@ class TensorReader:
         item = as_position(key[0]) if key else None
         if item is not None:
             return self.decoder.part(*self._item(row, item), key[1:])
-        if row[FIXED] > len(self.pieces):
-            raise CorruptionError("a sequence has more items than the tensor")
+        self._check_counts(np.array([row[-1]]), np.array([row[FIXED]]))
         picked = split_key(key or slice(None), items, self.rank - 1)
         if picked.position is not None:
             return self.decoder.part(*self._item(row, picked.position), picked.rest)
@@ -296,10 +308,10 @@ class TensorReader:
         if not isinstance(positions, range) or positions.step != 1 or not whole:
             return None
         decoder = self.decoder
-        size = int(np.prod(total.largest)) * decoder.stored.itemsize
+        size = math.prod(total.largest) * decoder.stored.itemsize
         if total.smallest != total.largest or not decoder.numeric or self.dataset.selected:
             return None
-        if not size or total.bytes != size * total.entries:
+        if not 0 < size <= INLINE_BYTES or total.bytes != size * total.entries:
             return None
         firsts, lengths = self.rows.runs(positions.start, positions.stop)
         if 512 * len(firsts) > len(positions):

@@ -9,15 +9,16 @@ import numpy as np
 
 from zagged.engine.context import Context
 from zagged.errors import CorruptionError, ExpiredError, MissingObjectError, NotFoundError
-from zagged.format.entries import Entries
+from zagged.format.entries import PACK, SPAN, Entries
 from zagged.format.index import Index
 from zagged.format.index_edit import edited
 from zagged.format.index_store import IndexRecord, index_of, record_of, saved
-from zagged.format.nodes import LOOSE, MAX_DEPTH, Node, children_key, node_key
+from zagged.format.node_checks import check_node
+from zagged.format.nodes import LOOSE, Node, children_key, node_key
 from zagged.format.pack_writer import PackWriter
-from zagged.format.packs import DamageError
+from zagged.format.packs import DamageError, check_apart
 from zagged.format.records import Root, commit_name
-from zagged.support.text import some
+from zagged.support.text import printable, some
 
 INLINE_NODE = 4096
 
@@ -128,19 +129,24 @@ class Tree:
 
     def decode_nodes(self, entries: Entries) -> list[Node]:
         """The nodes in entries of the node map."""
+        check_apart(*entries.table[:, PACK : SPAN + 1].T)
         nodes = [Node.decode(data, self.packs) for data in self.packs.payloads(entries)]
         for node, key in zip(nodes, entries.keys.tolist(), strict=True):
-            parts = node.path.split("/") if node.path else []
-            sound = len(parts) <= 2 * MAX_DEPTH and not {"", ".", ".."} & set(parts)
-            if not sound or list(node_key(node.path)) != key:
-                raise CorruptionError(f"the record of {node.path!r} is in the wrong place")
+            try:
+                check_node(node)
+                if list(node_key(node.path)) != key:
+                    raise ValueError("it is in the wrong place")
+            except ValueError as error:
+                raise CorruptionError(
+                    f"the record of {node.path!r:.200} is malformed: {error}"
+                ) from None
         return nodes
 
     def damaged(self, what: str, error: CorruptionError) -> Exception:
         """The error to raise about `what`. Missing bytes may have been given up on purpose."""
         if isinstance(error, DamageError) and error.missing and self._has_expired():
             return ExpiredError(f"{what}: the contents of commit {self.commit_id} were given up.")
-        return CorruptionError(f"{what}: {error}")
+        return CorruptionError(printable(f"{what}: {error}"))
 
     def _has_expired(self) -> bool:
         storage = self.context.storage
@@ -161,6 +167,11 @@ class Tree:
             for path in sorted(self._edited)
             if (node := self._known[path]) is not None
         }
+        for path, node in nodes.items():
+            try:
+                check_node(node)
+            except ValueError as error:  # no reader would accept it
+                raise ValueError(f"{path or '/'} cannot be stored: {error}") from None
         keys = np.array([node_key(path) for path in nodes], np.int64).reshape(-1, 2)
         records = [node.encode() for node in nodes.values()]
         puts = writer.store(keys, keys[:, :0], records, inline_bytes=INLINE_NODE)
@@ -169,6 +180,6 @@ class Tree:
 
 
 def _restored(context: Context, record: IndexRecord, version: str, commit_id: str | None) -> Tree:
-    if record.arity != 2:
+    if (record.arity, record.rank) != (2, 0):
         raise CorruptionError("the record of the node map is malformed")
     return Tree(context, index_of(record, context.packs), version, commit_id)

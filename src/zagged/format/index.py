@@ -12,7 +12,8 @@ import numpy as np
 from zagged.errors import CorruptionError
 from zagged.format import pages
 from zagged.format.entries import FIXED, MASK, Entries, as_keys, ascending, sortable
-from zagged.format.packs import DamageError, Packs
+from zagged.format.leaf_checks import check_leaves
+from zagged.format.packs import DamageError, Packs, check_apart
 from zagged.format.pages import Inner, Leaf, Page
 from zagged.support.ranges import boundaries, cuts, expand, member_of
 
@@ -20,6 +21,7 @@ Slot = tuple[Inner, int]  # a child: its parent, and its place there
 Row = tuple[int, ...]
 
 SCAN_ENTRIES = 65536
+CHECKED_AT_ONCE = 64  # pages
 
 
 class Summary(NamedTuple):
@@ -219,9 +221,11 @@ class Index:
         missing = [n for n, page in enumerate(found) if page is None]
         if missing:
             table = np.array([slots[n][0].table[slots[n][1]] for n in missing])
-            for n, summary, data in zip(missing, table, self.read_pages(table), strict=True):
+            levels = [slots[n][0].level - 1 for n in missing]
+            decoded = self.decode_all(self.read_pages(table), levels, table)
+            for n, page in zip(missing, decoded, strict=True):
                 parent, i = slots[n]
-                page = found[n] = self.decode(data, parent.level - 1, summary)
+                found[n] = page
                 cache.put(parent.names[i], page, footprint(page))
         return found
 
@@ -235,15 +239,30 @@ class Index:
         """`read_pages` in one buffer, with the pages' boundaries."""
         if summaries[:, pages.SPAN].max() > pages.MAX_PAGE:
             raise CorruptionError("an index page is larger than any that zagged writes")
+        check_apart(*summaries[:, : pages.CHECKSUM].T)
         try:
             return self.packs.read_checked(*summaries[:, : pages.COUNT].T)
         except DamageError as error:
             raise DamageError(f"{error}, in the index", missing=error.missing) from None
 
     def decode(self, data: Any, level: int, summary: np.ndarray) -> Page:
-        if level:
-            return Inner.decode(data, level, self.arity, self.rank, summary)
-        return Leaf.decode(data, self.arity, self.rank, summary)
+        return next(self.decode_all([data], [level], summary[None]))
+
+    def decode_all(
+        self, stored: Sequence[Any], levels: Sequence[int], summaries: np.ndarray
+    ) -> Iterator[Page]:
+        """Pages from their bytes, each checked against its summary."""
+        for start in range(0, len(stored), CHECKED_AT_ONCE):
+            group = range(start, min(start + CHECKED_AT_ONCE, len(stored)))
+            leaves = {
+                n: Leaf.decode(stored[n], self.arity, self.rank) for n in group if not levels[n]
+            }
+            if leaves:
+                check_leaves(list(leaves.values()), summaries[list(leaves)])
+            for n in group:
+                yield leaves.get(n) or Inner.decode(
+                    stored[n], levels[n], self.arity, self.rank, summaries[n]
+                )
 
     def _load_root(self) -> Page | None:
         if self.top.held:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 
+from zagged.format import pages
 from zagged.format.entries import Entries, same_content, sortable
-from zagged.format.index import Index, Slot
-from zagged.support.ranges import member_of
+from zagged.format.index import Index
+from zagged.format.pages import Inner
+from zagged.support.ranges import expand, member_of
 
 
 class Changes(NamedTuple):
@@ -30,16 +31,22 @@ class Changes(NamedTuple):
 
 def unshared(a: Index, b: Index) -> tuple[Entries, Entries]:
     """The entries of the leaves that only one of the two has."""
-    sides = [[(index.top, i) for i in range(len(index.top.held))] for index in (a, b)]
+    parents = [[a.top], [b.top]]
+    children = [_children(side) for side in parents]
     while True:
-        shared = {_identity(slot) for slot in sides[0]} & {_identity(slot) for slot in sides[1]}
-        sides = [[slot for slot in side if _identity(slot) not in shared] for side in sides]
+        one, other = (found[:, 0] for found in children)
+        children = [children[0][~np.isin(one, other)], children[1][~np.isin(other, one)]]
+        sides = [
+            [(side[owner], i) for owner, i in found[:, 1:].tolist()]
+            for side, found in zip(parents, children, strict=True)
+        ]
         highest = max((side[0][0].level for side in sides if side), default=1)
         if highest == 1:
             return a.entries(sides[0]), b.entries(sides[1])
         for n, index in enumerate((a, b)):
             if sides[n] and sides[n][0][0].level == highest:
-                sides[n] = [(p, i) for p in index.load(sides[n]) for i in range(len(p.held))]
+                parents[n] = index.load(sides[n])
+                children[n] = _children(parents[n])
 
 
 def changes(a: Index, b: Index, stamps: bool = True) -> Changes:
@@ -53,6 +60,12 @@ def changes(a: Index, b: Index, stamps: bool = True) -> Changes:
     return Changes(old.take(keep_old), new.take(keep_new))
 
 
-def _identity(slot: Slot) -> Hashable:
-    parent, i = slot
-    return id(parent.held[i]) if parent.held[i] else parent.names[i]
+def _children(parents: list[Inner]) -> np.ndarray:
+    """For each child of these pages: a number that tells it from others, its parent, its place."""
+    table = np.concatenate([page.table[:, : pages.COUNT] for page in parents])
+    counts = np.array([len(page.held) for page in parents])
+    owners, places = np.repeat(np.arange(len(parents)), counts), expand(0 * counts, counts)
+    names = table[:, pages.CHECKSUM] ^ table[:, pages.PACK] ^ table[:, pages.OFFSET]
+    for n in np.flatnonzero(table[:, pages.PACK] == 0).tolist():
+        names[n] = -id(parents[owners[n]].held[places[n]])
+    return np.stack([names, owners, places], axis=1)

@@ -20,6 +20,7 @@ from zagged.format.entries import (
 )
 from zagged.format.index import Index
 from zagged.format.pages import Inner, Leaf, Page
+from zagged.format.schema import MAX_AXIS
 from zagged.support.ranges import boundaries, member_of, run_starts
 
 LEAF_BYTES = 16384
@@ -32,6 +33,8 @@ Children = tuple[np.ndarray, list[Page | None]]  # summaries, and the pages that
 def edited(index: Index, puts: Entries | None = None, deletes: Any = ()) -> Index:
     """The index without the keys `deletes`, and then with `puts`. Of equal keys the last wins."""
     puts = index.blank() if puts is None or not len(puts) else puts
+    if puts.shapes.max(initial=0) > MAX_AXIS:
+        raise ValueError(f"an axis can have a length of at most {MAX_AXIS:,}")
     if not ascending(puts.keys):
         puts = puts.take(last_of_each(puts.keys))
     gone = np.unique(sortable(as_keys(deletes, index.arity)))

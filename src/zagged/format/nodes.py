@@ -88,26 +88,12 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def decode(cls, data: Any, packs: Packs) -> Node:
+        """The node may be used only after `check_node`."""
+
         def index(_: type, value: Any) -> Index:
             return index_of(msgspec.convert(value, IndexRecord), packs)
 
-        node = decode_record(data, cls, "the record of a node", dec_hook=index)
-        if node.selected or {name: i.arity for name, i in node.indexes.items()} != _arities(node):
-            raise CorruptionError(f"the record of {node.path!r} is malformed")
-        return node
-
-
-def _arities(node: Node) -> dict[str, int]:
-    if node.type == "tensor":
-        if node.schema.sequence:
-            return {"samples": 1, "items": 2, "tiles": 3}
-        return {"samples": 1, "tiles": 2}
-    if node.type == "dataset":
-        return {"rows": 1, "keys": 2} if node.key else {"rows": 1}
-    if node.type in ("array", "loose"):
-        chunks = node.indexes.get("chunks")
-        return {"chunks": 1 if chunks is None else chunks.arity}
-    return {}
+        return decode_record(data, cls, "the record of a node", dec_hook=index)
 
 
 _order = itertools.count()

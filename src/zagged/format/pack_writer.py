@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -36,8 +36,13 @@ class PackWriter:
         self._full: list[tuple[int, Future[None] | None]] = []
         self._lock = threading.RLock()
 
-    def add(self, parts: Sequence[Any], sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Append C-contiguous buffers of these sizes. Returns the pack and offset of each."""
+    def add(
+        self, parts: Sequence[Any], sizes: np.ndarray, tails: Mapping[int, bytes] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Append C-contiguous buffers of these sizes. Returns the pack and offset of each.
+
+        `tails[i]` follows `parts[i]`, and counts towards its size.
+        """
         packs, offsets = np.empty((2, len(parts)), np.int64)
         ends, done = boundaries(sizes), 0
         with self._lock:
@@ -51,8 +56,10 @@ class PackWriter:
                 packs[done:stop] = self._open()
                 offsets[done:stop] = ends[done:stop] - ends[done] + len(self._buffer)
                 extend = self._buffer.extend
-                for part in parts[done:stop]:
+                for i, part in enumerate(parts[done:stop], done):
                     extend(part)
+                    if tails and i in tails:
+                        extend(tails[i])
                 done = stop
         return packs, offsets
 
@@ -77,11 +84,14 @@ class PackWriter:
             chosen = list(parts) if len(large) == len(parts) else [parts[i] for i in large.tolist()]
             sums, spans = checksums(chosen), sizes[large]
             entries.table[large, SPAN : CHECKSUM + 1] = np.stack([spans, spans, sums], axis=1)
+            tails = {}
             for i in np.flatnonzero(spans > PARTS_ABOVE).tolist():
-                view = np.frombuffer(chosen[i], np.uint8).data
-                chosen[i] = b"".join([view, part_table(view, int(sums[i]))])
-                spans[i] = entries.table[large[i], SPAN] = len(chosen[i])
-            entries.table[large, PACK], entries.table[large, OFFSET] = self.add(chosen, spans)
+                tails[i] = part_table(np.frombuffer(chosen[i], np.uint8).data, int(sums[i]))
+                spans[i] += len(tails[i])
+                entries.table[large[i], SPAN] = spans[i]
+            entries.table[large, PACK], entries.table[large, OFFSET] = self.add(
+                chosen, spans, tails
+            )
         return entries
 
     def flush(self) -> None:

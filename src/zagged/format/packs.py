@@ -12,6 +12,7 @@ import numpy as np
 from zagged.errors import CorruptionError, MissingObjectError
 from zagged.format.entries import (
     CHECKSUM,
+    FORM,
     OFFSET,
     PACK,
     SIZE,
@@ -27,7 +28,9 @@ CACHE_BYTES = 256 << 20
 PARTS_ABOVE = 1 << 20  # a larger sample is followed by a checksum for each of its parts
 PART = 256 << 10
 MAX_SAMPLE = 4 << 30
+MAX_OFFSET = 1 << 48
 PROBE_ABOVE = 64 << 20  # a range this large must exist before memory is set aside for it
+PROBE_ALL_ABOVE = 512 << 20  # and so must every range of a read this large
 
 
 class DamageError(CorruptionError):
@@ -47,6 +50,15 @@ def part_table(data: memoryview, whole: int) -> bytes:
     """The checksums of a large sample's parts, then theirs, seeded with the sample's own."""
     table = checksums([data[i : i + PART] for i in range(0, len(data), PART)]).astype("<i8")
     return table.tobytes() + struct.pack("<q", checksum(table.tobytes(), whole))
+
+
+def check_apart(packs: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
+    """Pages and records never share bytes, so a read of them is no larger than the packs."""
+    if sizes.sum() > PROBE_ABOVE:
+        order = np.lexsort((offsets, packs))
+        packs, starts, stops = packs[order], offsets[order], (offsets + sizes)[order]
+        if ((packs[1:] == packs[:-1]) & (packs[1:] != 0) & (starts[1:] < stops[:-1])).any():
+            raise CorruptionError("several pages or records claim the same bytes")
 
 
 class _Names(dict[int, str]):
@@ -86,7 +98,7 @@ class Packs:
         ends = boundaries(sizes)
         if not len(sizes):
             return np.empty(0, np.uint8), ends
-        if sizes.max() > MAX_SAMPLE or offsets.max() > 1 << 48:
+        if sizes.max() > MAX_SAMPLE or offsets.max() > MAX_OFFSET:
             raise DamageError("an entry points outside any pack")
         first = run_starts((packs[1:] == packs[:-1]) & (offsets[1:] == (offsets + sizes)[:-1]))
         at = [*ends[first].tolist(), int(ends[-1])]
@@ -118,6 +130,8 @@ class Packs:
     def fetch(self, entries: Entries) -> tuple[np.ndarray, np.ndarray]:
         """The checked bytes of plain entries, joined in one buffer, and their boundaries."""
         table = entries.table
+        if table[:, FORM].any():
+            raise DamageError("an entry is out of place", np.flatnonzero(table[:, FORM]).tolist())
         buffer, ends = self.read_checked(
             table[:, PACK], table[:, OFFSET], table[:, SIZE], table[:, CHECKSUM]
         )
@@ -153,7 +167,7 @@ class Packs:
         return buffer.data[start % PART :][: stop - start]
 
     def part_checksums(self, row: Sequence[int]) -> np.ndarray:
-        key = ("parts", row[PACK], row[OFFSET], row[SIZE])
+        key = ("parts", row[PACK], row[OFFSET], row[SIZE], row[CHECKSUM])
         table = self.cache.get(key)
         if table is None:
             where = (row[PACK], row[OFFSET] + row[SIZE], 8 * -(-row[SIZE] // PART) + 8)
@@ -178,6 +192,7 @@ class Packs:
     def _probe(self, runs: list[tuple[int, int, int, int]]) -> None:
         furthest: dict[int, int] = {}
         for pack, offset, a, b in runs:
-            if b - a > PROBE_ABOVE:
+            if b - a > PROBE_ABOVE or (a < b and runs[-1][3] > PROBE_ALL_ABOVE):
                 furthest[pack] = max(furthest.get(pack, 0), offset + b - a)
-        self._fill(memoryview(bytearray(1)), [(p, end - 1, 0, 1) for p, end in furthest.items()])
+        lasts = [(pack, end - 1, n, n + 1) for n, (pack, end) in enumerate(furthest.items())]
+        self._fill(memoryview(bytearray(len(lasts))), lasts)

@@ -11,7 +11,7 @@ import numpy as np
 
 from zagged.errors import CorruptionError
 from zagged.format import entries as column
-from zagged.format.entries import Entries, ascending
+from zagged.format.entries import Entries
 from zagged.support.ranges import boundaries
 
 # The columns of a summary: an inner page's row about one child. After them come the smallest
@@ -28,8 +28,9 @@ LENGTH = 8  # the sum of the first axes
 FIXED = 9
 
 MAX_ENTRIES = 16384
+FREE_ENTRIES = 1024  # each further entry needs a byte of heap, so a tiny page cannot decode to much
 MAX_PAGE = 8 << 20
-MAX_CELLS = float(1 << 53)
+MAX_CELLS = float(1 << 53)  # sums below it are exact
 
 _Stored = tuple[int, list[int], list[bytes], list[int], bytes]
 _decode = msgspec.msgpack.Decoder(_Stored).decode
@@ -78,21 +79,14 @@ class Leaf:
         return _encode(table, column.PACK, self.heap)
 
     @classmethod
-    def decode(cls, data: Any, arity: int, rank: int, summary: np.ndarray) -> Leaf:
+    def decode(cls, data: Any, arity: int, rank: int) -> Leaf:
+        """Its entries may be used only after `check_leaves`."""
         table, heap, packs = _decode_table(data, column.FIXED + rank + arity, column.PACK)
         table[:, -1] += _PLACES[: len(table)]
         table[:, column.SPAN] += table[:, column.SIZE]
-        entries, expected = Entries(table, arity, heap), summary.tolist()
-        edges = table[:: max(len(table) - 1, 1), -arity:].tolist()
-        if (
-            (not _place_inline(table, len(heap)) if 0 in packs else heap)
-            or table.min() < 0
-            or len(table) != expected[COUNT]
-            or edges[0] + edges[-1] != expected[-2 * arity :]
-            or not ascending(entries.keys)
-        ):
-            raise CorruptionError("an index page disagrees with the page above it")
-        return cls(entries)
+        if not _place_inline(table, len(heap)) if 0 in packs else heap:
+            raise CorruptionError("the entries of an index page disagree with its heap")
+        return cls(Entries(table, arity, heap))
 
 
 class Inner:
@@ -137,11 +131,12 @@ class Inner:
         if (
             table.min() < 0
             or table[:, [PACK, COUNT]].min() == 0
+            or table[:, [COUNT, BYTES, LENGTH]].sum(axis=0, dtype=float).max() >= 2.0**63
             or (edges[1::2] < edges[::2]).any()
             or (edges[2::2] <= edges[1:-1:2]).any()
             or (summarise_inner(table, [0], arity, rank)[0, COUNT:] != summary[COUNT:]).any()
         ):
-            raise CorruptionError("an index page disagrees with the page above it")
+            raise CorruptionError("a summary disagrees with its page")
         return cls(table, [None] * len(table), level, arity, rank)
 
 
@@ -215,7 +210,8 @@ def _encode(table: np.ndarray, pack_column: int, heap: bytes) -> bytes:
 def _decode_table(data: Any, width: int, pack_column: int) -> tuple[np.ndarray, bytes, list[int]]:
     try:
         count, low, columns, packs, heap = _decode(data)
-        if not 0 < count <= MAX_ENTRIES or len(low) != width or len(columns) != width:
+        most = min(MAX_ENTRIES, FREE_ENTRIES + len(heap))
+        if not 0 < count <= most or len(low) != width or len(columns) != width:
             raise ValueError("it has the wrong size")
         table = np.zeros((count, width), np.int64)
         for j, stored in enumerate(columns):

@@ -9,6 +9,9 @@ import numpy as np
 
 STRING = "str"  # the dtype of text of any length; NumPy's `StringDType` in memory
 MAX_RANK = 32
+MAX_AXIS = 1 << 40
+MAX_TILES = 1 << 40  # of one sample
+MAX_ITEM = 1 << 20  # bytes of one value of a dtype
 TILE_ABOVE = 16 << 20
 MAX_BLOCK = 64 << 20
 
@@ -63,4 +66,6 @@ def dtype_name(dtype: Any) -> str:
         return STRING
     if dtype.kind not in "biufcmMS" or dtype.char in "gG" or not dtype.itemsize:
         raise TypeError(f"a tensor holds numbers, times or strings, not {dtype}")
+    if dtype.itemsize > MAX_ITEM:
+        raise TypeError(f"a dtype can have at most {MAX_ITEM:,} bytes. Use the kind 'bytes'.")
     return dtype.newbyteorder("<").str
