@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,18 @@ from zagged.api import reprs
 from zagged.api.handle import Handle
 from zagged.api.tensor import Tensor, unwrapped
 from zagged.engine import appends, declare, edits
+from zagged.engine.casting import cast, labelled
 from zagged.engine.declare import BY_KIND
+from zagged.engine.edits import tensor_path
+from zagged.engine.foreign import table_columns
 from zagged.engine.reader import rows_of
 from zagged.engine.rows import Rows, as_position
 from zagged.engine.samples import Samples
 from zagged.engine.selection import Selection
 from zagged.engine.workspace import Workspace
+from zagged.errors import CorruptionError
 from zagged.format.nodes import join
-from zagged.format.schema import TILE_ABOVE
+from zagged.format.schema import TILE_ABOVE, Schema
 from zagged.support.ranges import runs_of
 
 Row = dict[str, Any]
@@ -38,10 +44,15 @@ class Dataset(Handle):
 
     def __getitem__(self, key: str | int) -> Any:
         if not isinstance(key, str):
+            if as_position(key) is None:
+                raise TypeError(
+                    f"a dataset takes a tensor's name or one position, not {key!r:.40}. "
+                    "For several rows or tensors, use select(rows, tensors)."
+                )
             return self.row(key)
         known = self._current()[2]
         if key not in known:
-            known[key] = Tensor(self._tree, join(self.path, key), self._session)
+            known[key] = Tensor(self._tree, tensor_path(self.path, key), self._session)
         return known[key]
 
     def __getitems__(self, positions: Sequence[int]) -> list[Row]:
@@ -50,12 +61,14 @@ class Dataset(Handle):
         return [{name: columns[name][i] for name in columns} for i in range(len(positions))]
 
     def __contains__(self, name: object) -> bool:
-        node = self._tree.get(join(self.path, name)) if isinstance(name, str) else None
+        valid = isinstance(name, str) and "/" not in name
+        node = self._tree.get(join(self.path, str(name))) if valid else None
         return node is not None and node.type == "tensor"
 
     def __iter__(self) -> Iterator[Row]:
         columns = {name: iter(tensor) for name, tensor in self.tensors.items()}
-        return ({name: next(column) for name, column in columns.items()} for _ in range(len(self)))
+        for _ in range(len(self)):
+            yield {name: next(column) for name, column in columns.items()}
 
     def __repr__(self) -> str:
         return reprs.of_dataset(self._tree, self.path).text()
@@ -80,11 +93,13 @@ class Dataset(Handle):
     @property
     def ids(self) -> np.ndarray:
         """The id of each row. It is unique across branches and never changes."""
-        return self._rows.ids(range(len(self._rows)))
+        with self._reading() as rows:
+            return rows.ids(range(len(rows)))
 
     def positions(self, ids: Any) -> np.ndarray:
         """Where the rows with these ids are now."""
-        positions = self._rows.positions(ids)
+        with self._reading() as rows:
+            positions = rows.positions(cast(ids, np.dtype(np.int64)))
         if (positions < 0).any():
             raise KeyError(f"no row has the id {np.asarray(ids)[positions < 0].flat[0]}")
         return positions
@@ -98,11 +113,12 @@ class Dataset(Handle):
         """A read-only dataset of these rows (a slice, positions or a mask) that copies nothing."""
         runs = None
         if rows is not None:
-            positions = self._positions(rows)
-            if isinstance(positions, range) and positions.step == 1:
-                runs = self._rows.runs(positions.start, positions.stop)
-            else:
-                runs = runs_of(self._rows.ids(positions))
+            with self._reading() as order:
+                positions = _positions(order, rows)
+                if isinstance(positions, range) and positions.step == 1:
+                    runs = order.runs(positions.start, positions.stop)
+                else:
+                    runs = runs_of(order.ids(positions))
         names = [tensors] if isinstance(tensors, str) else tensors
         return Dataset(Selection(self._tree.frozen(), self.path, runs, names), self.path)
 
@@ -128,12 +144,11 @@ class Dataset(Handle):
         or a numcodecs codec. `block_size` compresses that many bytes of neighbours together.
         Samples larger than `tile`, or without it than `tile_above` bytes, are tiled.
         """
-        attrs = dict(attrs or {})
-        names = attrs.pop("class_names", None) if kind == "label" else None
-        schema = declare.make_schema(
+        schema, attrs = _declared(
             name,
-            dtype,
-            dims,
+            attrs,
+            dtype=dtype,
+            dims=dims,
             kind=kind,
             sequence=sequence,
             compression=compression,
@@ -141,9 +156,6 @@ class Dataset(Handle):
             tile=tile,
             tile_above=tile_above,
             fill_value=fill_value,
-            state=None
-            if names is None
-            else {"names": names if isinstance(names, str) else list(names)},
         )
         declare.create_tensor(self._workspace, self.path, name, schema, attrs)
         return self[name]
@@ -160,7 +172,8 @@ class Dataset(Handle):
     ) -> Tensor:
         """Add a tensor that holds `function(sample)` for each sample (or item) of `source`, and
         follows it. The function must be registered. `options` are those of `create_tensor`."""
-        schema, path = declare.make_schema(name, **options), join(self.path, source)
+        schema, attrs = _declared(name, attrs, **options)
+        path = tensor_path(self.path, source)
         declare.derive(self._workspace, path, name, function, per_item, schema, attrs)
         return self[name]
 
@@ -168,7 +181,7 @@ class Dataset(Handle):
         declare.rename_tensor(self._workspace, self.path, old, new)
 
     def delete_tensor(self, name: str) -> None:
-        declare.delete_tensor(self._workspace, join(self.path, name))
+        declare.delete_tensor(self._workspace, tensor_path(self.path, name))
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Add a row. A tensor that is left out is absent in it."""
@@ -176,7 +189,7 @@ class Dataset(Handle):
 
     def extend(self, columns: Mapping[str, Any] | Iterable[Mapping[str, Any]] | Dataset) -> None:
         """Add rows, from columns (lists, generators, stacked arrays, `Samples`, tensors), from an
-        iterable of rows, or from another dataset. Either all go in or none."""
+        iterable of rows, a pandas or Arrow table, or another dataset. Either all go in or none."""
         edits.extend(self._workspace, self.path, self._source(columns))
 
     def upsert(
@@ -198,7 +211,7 @@ class Dataset(Handle):
     def delete(self, positions: Any) -> None:
         """Delete rows, given by a position, a slice, a list of positions or a mask."""
         with self._workspace.atomic():
-            edits.delete_rows(self._workspace, self.path, self._positions(positions))
+            edits.delete_rows(self._workspace, self.path, _positions(self._rows, positions))
 
     def resize(self, n: int) -> None:
         """Delete rows from the end, or add rows in which every sample is absent."""
@@ -271,19 +284,45 @@ class Dataset(Handle):
         return self._current()[1]
 
     def _current(self) -> tuple[int, Rows, dict[str, Tensor]]:
-        if self._cached is None or self._cached[0] != self._tree.revision:
+        cached = self._cached
+        if cached is None or cached[0] != self._tree.revision:
             self._tree.get(self.path)  # applies waiting appends, which counts as a revision
-            self._cached = self._tree.revision, rows_of(self._tree, self._node), {}
-        return self._cached
+            cached = self._cached = self._tree.revision, rows_of(self._tree, self._node), {}
+        return cached
 
-    def _positions(self, key: Any) -> range | np.ndarray:
-        position = as_position(key)
-        return self._rows.select(key if position is None else [position])
+    @contextmanager
+    def _reading(self) -> Iterator[Rows]:
+        rows = self._rows
+        try:
+            yield rows
+        except CorruptionError as error:
+            raise self._tree.damaged(f"the rows of {self.path or '/'}", error) from None
 
     def _source(self, columns: Any) -> edits.Source:
         if isinstance(columns, Dataset):
             derived = {node.name for node in self._tree.tensors(self.path) if node.schema.derived}
-            columns = {name: t for name, t in columns.tensors.items() if name not in derived}
+            tensors = {name: t for name, t in columns.tensors.items() if name not in derived}
+            columns = tensors or itertools.repeat({}, len(columns))
+        elif not isinstance(columns, Mapping) and (table := table_columns(columns)) is not None:
+            columns = table
         if isinstance(columns, Mapping):
             return {name: unwrapped(values) for name, values in columns.items()}
         return columns
+
+
+def _positions(rows: Rows, key: Any) -> range | np.ndarray:
+    position = as_position(key)
+    return rows.select(key if position is None else [rows.checked(position)])
+
+
+def _declared(
+    name: str, attrs: Mapping[str, Any] | None, **options: Any
+) -> tuple[Schema, dict[str, Any]]:
+    """The schema of a new tensor, which takes a label's class names out of the attributes."""
+    attrs, state = dict(attrs or {}), {}
+    if options.get("kind") == "label" and (names := attrs.pop("class_names", None)) is not None:
+        state["names"] = names if isinstance(names, str) else list(names)
+    try:
+        return declare.make_schema(name, **options, state=state), attrs
+    except (ValueError, TypeError) as error:
+        raise labelled(error, str(name)) from None

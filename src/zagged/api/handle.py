@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, ClassVar
 
@@ -13,7 +14,10 @@ from zagged.pending.session import Session
 
 
 class Handle:
-    """In a transaction it sees every later write. Pickled, it is read-only and stays as it was."""
+    """It stands for the node at a path, and in a transaction sees every later write.
+
+    Pickled, it is read-only and stays as it was.
+    """
 
     _type: ClassVar[str]
 
@@ -58,9 +62,13 @@ class Handle:
 class Attrs(MutableMapping[str, Any]):
     def __init__(self, owner: Handle) -> None:
         self._owner = owner
+        self._parsed: tuple[bytes, dict[str, Any]] = b"", {}
 
     def __getitem__(self, name: str) -> Any:
-        return self._owner._node.attrs[name]
+        node, parsed = self._owner._node, self._parsed
+        if parsed[0] is not node.meta:  # `dict(attrs)` must not parse them once per name
+            parsed = self._parsed = node.meta, node.attrs
+        return copy.deepcopy(parsed[1][name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._owner._node.attrs)
@@ -80,6 +88,9 @@ class Attrs(MutableMapping[str, Any]):
     def update(self, other: Any = (), /, **more: Any) -> None:  # type: ignore[override]
         with self._owner._workspace.lock:
             self._owner.attrs = self._owner._node.attrs | dict(other, **more)
+
+    def clear(self) -> None:
+        self._owner.attrs = {}
 
     def __repr__(self) -> str:
         return repr(self._owner._node.attrs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from zagged.engine.kinds import get_kind
 from zagged.engine.reader import TensorReader, rows_of
 from zagged.engine.tree import Tree
 from zagged.format.nodes import LOOSE, Node, load_json
@@ -44,6 +45,10 @@ def of_tree(title: str, tree: Tree) -> Table:
 def describe(tree: Tree, node: Node, name: str) -> tuple[str, ...]:
     """A node's cells under COLUMNS."""
     if node.type == "tensor":
+        try:
+            get_kind(node.schema.kind)
+        except ValueError:
+            return name, node.schema.kind, "", "", "its kind is not registered", ""
         return _tensor(TensorReader(tree, node), name)
     if node.type == "dataset":
         rows = len(rows_of(tree, node))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from zagged.engine.casting import as_array
-from zagged.engine.columns import WINDOW, batches_of, taken
+from zagged.engine.arithmetic import per_row, trimmed
+from zagged.engine.casting import CELLS, as_array, labelled
+from zagged.engine.columns import WINDOW, batches_of, column_of, taken
 from zagged.engine.edits import updating, writable_tensor
 from zagged.engine.indexing import RowKey, split_key
 from zagged.engine.payloads import linked
-from zagged.engine.prepare import SCALARS, Streamed, is_lazy, prepare
+from zagged.engine.prepare import Streamed, is_lazy, prepare
 from zagged.engine.reader import TensorReader
 from zagged.engine.regions import result_rank
-from zagged.engine.rows import Rows
-from zagged.engine.samples import Samples, per_row
+from zagged.engine.rows import Span
+from zagged.engine.samples import Samples
 from zagged.engine.workspace import Workspace
 from zagged.engine.writer import Target, pieces_name, with_rows, with_targets, without_rows
 from zagged.errors import LinkError
@@ -27,6 +29,7 @@ from zagged.format.entries import ENCODED, ENCODING, FIXED, FORM, LINK, SIZE, la
 from zagged.format.index_edit import edited
 from zagged.support.progress import progress
 from zagged.support.ranges import cuts
+from zagged.support.text import counted
 
 MAX_AXIS = 1 << 40
 LINKED_BYTES = 64 << 20  # read at once
@@ -35,13 +38,19 @@ LINKED_BYTES = 64 << 20  # read at once
 def assign(workspace: Workspace, path: str, key: Any, value: Any) -> None:
     with workspace.atomic():
         reader = TensorReader(workspace, writable_tensor(workspace, path))
-        picked = split_key(key, reader.rows, reader.rank)
+        try:
+            picked = split_key(key, reader.rows, reader.rank)
+        except IndexError as error:
+            raise labelled(error, path) from None
+        if picked.position is None:
+            value = _unboxed(path, value)
         if not picked.rest and _fills(reader, value):
             picked = picked._replace(rest=(Ellipsis,))
         if not picked.rest:
             replace_rows(workspace, path, picked.positions, _whole(reader, picked, value))
             return
-        ids = reader.rows.ids(picked.positions)
+        with reader.naming(picked.positions):
+            ids = reader.rows.ids(picked.positions)
         with updating(workspace, path, np.unique(ids)):
             targets = _targets(reader, picked, ids, value)
             workspace.put(with_targets(workspace.context, workspace.writer, reader.node, targets))
@@ -62,7 +71,9 @@ def replace_rows(
             at, values = at[latest], taken(values, latest)
         _replace(workspace, path, rows.ids(at), values, at)
     if done != len(positions):
-        raise ValueError(f"{path}: {len(positions)} rows cannot be set from {done} values")
+        raise ValueError(
+            f"{path}: {counted(len(positions), 'row')} cannot be set from {counted(done, 'value')}"
+        )
 
 
 def allocate(workspace: Workspace, path: str, position: Any, shape: Sequence[int]) -> None:
@@ -76,6 +87,8 @@ def allocate(workspace: Workspace, path: str, position: Any, shape: Sequence[int
             raise TypeError(f"{path}: allocate needs a tensor with a dtype of numbers or times")
         if bool(decoder.schema.sequence) != isinstance(position, tuple):
             raise TypeError(f"{path}: allocate takes a row, or (row, item) in a sequence")
+        if math.prod(length or 1 for length in shape) * decoder.stored.itemsize >= 1 << 62:
+            raise ValueError(f"{path}: a sample of shape {shape} is larger than any array can be")
         blank = decoder.kind.prepare_lazy(np.broadcast_to(decoder.blank, shape), decoder.schema)
         assign(workspace, path, position, Streamed(None, tuple(blank.shape), decoder.stored))
 
@@ -120,56 +133,89 @@ def _replace(workspace: Workspace, path: str, ids: np.ndarray, values: Any, at: 
         workspace.put(with_rows(workspace.writer, node.replace(schema=schema), ids, batch))
 
 
-def _holds_plain_arrays(reader: TensorReader) -> bool:
-    schema = reader.schema
-    return not schema.sequence and (schema.kind == "array" or reader.decoder.kind.pads_with_zero)
+def _holds_arrays(reader: TensorReader) -> bool:
+    """Whether its samples, or items, are arrays of the values that were given."""
+    return reader.schema.kind == "array" or reader.decoder.kind.pads_with_zero
+
+
+def _unboxed(path: str, value: Any) -> Any:
+    """A column of pandas or Arrow, or an array of objects, as the values that it holds."""
+    if hasattr(value, "isna") or hasattr(value, "drop_null"):
+        value = column_of(path, value)
+    return value.tolist() if type(value) is np.ndarray and value.dtype == object else value
+
+
+def _is_cell(value: Any) -> bool:
+    return isinstance(value, CELLS) or (isinstance(value, np.ndarray) and not value.ndim)
 
 
 def _fills(reader: TensorReader, value: Any) -> bool:
-    """Whether a value is one number to spread over samples that keep their shapes."""
-    number = isinstance(value, SCALARS) or (isinstance(value, np.ndarray) and not value.ndim)
-    ragged = any(length is None for _, length in reader.schema.dims or ())
-    return number and ragged and _holds_plain_arrays(reader)
+    """Whether a value is one cell to spread over samples that keep their shapes."""
+    schema = reader.schema
+    ragged = schema.sequence or any(length is None for _, length in schema.dims or ())
+    return bool(ragged) and _is_cell(value) and _holds_arrays(reader)
+
+
+def _broadcast(reader: TensorReader, value: Any, rows: tuple[int, ...] = ()) -> Any:
+    """The value as NumPy spreads it over samples, or items, of a fixed shape; otherwise None."""
+    dims = reader.schema.dims
+    shape = (*rows, *(length for _, length in dims or () if length is not None))
+    if dims is None or len(shape) < len(rows) + len(dims) or not _holds_arrays(reader):
+        return None
+    if isinstance(value, list | tuple) and any(map(is_lazy, value[:1])):
+        return None
+    if isinstance(value, (*CELLS, np.ndarray, list, tuple)):
+        # It may be no single array, or have a shape that the general path explains.
+        with suppress(ValueError, TypeError):
+            array = trimmed(as_array(value), len(shape))
+            spread = np.broadcast_to(array, shape)
+            if isinstance(array, np.ma.MaskedArray):
+                return np.ma.MaskedArray(spread, np.broadcast_to(np.ma.getmaskarray(array), shape))
+            return spread
+    return None
 
 
 def _whole(reader: TensorReader, picked: RowKey, value: Any) -> Any:
     """A column with a sample for each picked row."""
-    count, dims = len(picked.positions), reader.schema.dims
-    fixed = [length for _, length in dims or ()]
+    count, schema = len(picked.positions), reader.schema
     rows = () if picked.position is not None else (count,)
-    regular = dims is not None and None not in fixed and _holds_plain_arrays(reader)
-    if regular and isinstance(value, (*SCALARS, np.ndarray, list)) and not np.ma.isMA(value):
-        # It may be no single array, or have a shape that the general path explains.
-        with suppress(ValueError, TypeError):
-            spread = np.broadcast_to(as_array(value), (*rows, *fixed))  # type: ignore[arg-type]
-            return spread if rows else [spread]
+    if not schema.sequence and (spread := _broadcast(reader, value, rows)) is not None:
+        return spread if rows else [spread]
     if not rows:
         return [value]
     if isinstance(value, Samples | TensorReader | Iterator):
         return value
-    if isinstance(value, list | tuple) and (dims is None or not _holds_plain_arrays(reader)):
+    plain = schema.dims is not None and not schema.sequence and _holds_arrays(reader)
+    if isinstance(value, list | tuple) and not plain:
         return value
     if reader.decoder.kind.opaque and not isinstance(value, np.ndarray):
         return [value] * count
     stacked = is_lazy(value) or isinstance(value, np.ndarray)
     if stacked and len(value.shape) > reader.rank and value.shape[0] == count:
         return value
-    return per_row(value, count, reader.rank)
+    return _per_row(reader.node.path, value, count, reader.rank)
 
 
-def _values(picked: RowKey, value: Any, rank: int) -> Sequence[Any]:
+def _per_row(label: str, value: Any, count: int, rank: int) -> Sequence[Any]:
+    try:
+        return per_row(value, count, rank)
+    except ValueError as error:
+        raise labelled(error, label) from None
+
+
+def _values(label: str, picked: RowKey, value: Any, rank: int) -> Sequence[Any]:
     """What each picked row or item, of this rank, is given."""
     if picked.position is not None:
         return [value]
     if isinstance(value, TensorReader):
         value = value.many(range(len(value.rows)))
-    return per_row(value, len(picked.positions), result_rank(next(picked.each(), ()), rank))
+    return _per_row(label, value, len(picked.positions), result_rank(picked.typical, rank))
 
 
 def _targets(reader: TensorReader, picked: RowKey, ids: np.ndarray, value: Any) -> Iterator[Target]:
     path, several = reader.node.path, picked.position is None
-    values = _values(picked, value, reader.rank)
-    present, heads = reader.samples.lookup(ids)
+    values = _values(path, picked, value, reader.rank)
+    present, heads = reader.entries(picked.positions)
     counts = iter(heads.table[:, FIXED].tolist())
     rows = zip(
         picked.positions, ids.tolist(), present.tolist(), picked.each(), values, strict=False
@@ -181,14 +227,14 @@ def _targets(reader: TensorReader, picked: RowKey, ids: np.ndarray, value: Any) 
         if not reader.schema.sequence or not there:
             yield Target((row_id, 0)[: reader.pieces.arity], key, row_value, label)
             continue
-        items = Rows.of(reader.tree.packs, (np.zeros(1, int), np.array([next(counts)])))
         try:
-            inner = split_key(key, items, reader.rank - 1)
+            inner = split_key(key, Span(next(counts), "item"), reader.rank - 1)
         except IndexError as error:
-            raise IndexError(f"{label}: {str(error).replace('row', 'item')}") from None
-        given = _values(inner, row_value, reader.rank - 1)
+            raise labelled(error, label) from None
+        given = _values(label, inner, row_value, reader.rank - 1)
         for item, rest, part in zip(inner.positions, inner.each(), given, strict=False):
-            rest = (
-                (Ellipsis,) if not rest and isinstance(part, SCALARS) and reader.rank > 1 else rest
-            )
+            if not rest and (spread := _broadcast(reader, part)) is not None:
+                part = spread
+            elif not rest and _is_cell(part) and reader.rank > 1 and not reader.decoder.kind.opaque:
+                rest = (Ellipsis,)
             yield Target((row_id, int(item)), rest, part, f"{label}[{item}]")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from zagged.engine.casting import cast
 from zagged.engine.samples import Samples
 from zagged.support.extras import require
 from zagged.support.ranges import boundaries
@@ -17,10 +18,7 @@ def to_arrow(samples: Samples) -> Any:
     if samples._nested:
         array = to_arrow(Samples._joined(list(samples._values())))
     else:
-        flat = samples._raveled()
-        array = (
-            pa.array(flat.tolist(), pa.large_string()) if flat.dtype.kind == "T" else pa.array(flat)
-        )
+        array = _cells(pa, samples._raveled())
     for axis in reversed(range(extents.shape[1])):
         lengths = np.repeat(extents[:, axis], extents[:, :axis].prod(axis=1))
         array = pa.LargeListArray.from_arrays(boundaries(lengths), array)
@@ -41,3 +39,16 @@ def to_awkward(samples: Samples) -> Any:
         places = ak.index.Index64(np.where(present, present.cumsum() - 1, -1))
         layout = ak.contents.IndexedOptionArray(places, layout)
     return ak.Array(layout)
+
+
+def _cells(pa: Any, flat: np.ndarray) -> Any:
+    kind = flat.dtype.kind
+    if kind in "TS":
+        return pa.array(flat.tolist(), pa.large_string() if kind == "T" else pa.large_binary())
+    if kind == "c":
+        raise TypeError("Arrow has no complex numbers; use to_awkward()")
+    if kind in "mM" and flat.dtype != "M8[D]":
+        unit = np.datetime_data(flat.dtype)[0]
+        unit = unit if unit in ("ms", "us", "ns") else "ns" if unit in ("ps", "fs", "as") else "s"
+        flat = cast(flat, np.dtype(f"{kind}8[{unit}]"))
+    return pa.array(flat)

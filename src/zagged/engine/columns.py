@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from zagged.engine.casting import CELLS
+from zagged.engine.foreign import known_values
 from zagged.engine.kinds import Encoded, File
 from zagged.engine.prepare import Linked, is_lazy
 from zagged.engine.reader import TensorReader
@@ -23,14 +26,24 @@ ROW_BYTES = 100  # what any row costs in bookkeeping
 
 Columns = dict[str, Any]
 
+LEFT_OUT = object()
 _END = object()
 
 
-def batches_of(source: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Iterator[Columns]:
-    """Equally long, non-empty parts of the columns, or of rows given as mappings."""
+def batches_of(
+    source: Mapping[str, Any] | Iterable[Mapping[str, Any]], gap: Any = None
+) -> Iterator[Columns]:
+    """Equally long, non-empty parts of the columns, or of rows given as mappings.
+
+    `gap` stands for a sample that a row leaves out.
+    """
     if not isinstance(source, Mapping):
-        return _from_rows(source)
-    columns = {name: _column(name, values) for name, values in source.items()}
+        if not np.iterable(source):
+            raise TypeError(
+                f"rows come from a dict of columns or an iterable of dicts, not from {source!r:.40}"
+            )
+        return _from_rows(source, gap)
+    columns = {name: column_of(name, values) for name, values in source.items()}
     lengths = {name: _length(values) for name, values in columns.items()}
     known = {name: length for name, length in lengths.items() if length is not None}
     if len(set(known.values())) > 1:
@@ -92,11 +105,14 @@ def portable(reader: TensorReader, positions: range | np.ndarray) -> Any:
 def cost(value: Any) -> int:
     """About how much memory a value takes on its way into a tensor."""
     if type(value) is np.ndarray or hasattr(value, "nbytes"):
-        return value.nbytes
-    if isinstance(value, str | bytes):
+        return value.nbytes if value.nbytes == value.nbytes else 0  # dask may not know
+    if isinstance(value, str | bytes | bytearray):
         return len(value)
     if isinstance(value, list | tuple):
-        return len(value) * max(cost(value[0]), 8) if value else 0
+        cells = value and isinstance(value[0], int | float)
+        return 32 * len(value) if cells else sum(map(cost, value))
+    if isinstance(value, Samples):
+        return int(value._extents.prod(axis=1).sum()) * value.dtype.itemsize
     if isinstance(value, Encoded | Linked):
         return len(value.data if isinstance(value, Encoded) else value.link)
     if isinstance(value, File):
@@ -107,16 +123,24 @@ def cost(value: Any) -> int:
     return 8 if value is None or isinstance(value, int | float) else UNKNOWN_BYTES
 
 
-def _column(name: str, values: Any) -> Any:
+def column_of(name: str, values: Any) -> Any:
+    """As a list (with None for a null), an array, an iterator, `Samples` or a reader."""
     if isinstance(values, list | Samples | TensorReader):
         return values
-    if hasattr(values, "to_numpy"):  # xarray, pandas and Arrow
-        values = values.data if getattr(values, "chunksizes", None) else values.to_numpy()
-    if isinstance(values, str | bytes | Mapping | set) or getattr(values, "shape", None) == ():
-        raise TypeError(f"{name}: extend takes a value per row, not one {type(values).__name__}")
+    if hasattr(values, "to_numpy") and np.iterable(values):  # xarray, pandas, Arrow and Awkward
+        values, missing = known_values(values)
+        if missing is not None:
+            known = iter(values)
+            return [None if gap else next(known) for gap in missing.tolist()]
     if isinstance(values, np.ndarray) or is_lazy(values):
+        if not len(values.shape):
+            raise TypeError(f"{name}: extend takes a value per row, not one value")
+        if np.isnan(values.shape).any():
+            raise ValueError(f"{name}: its shape is unknown. Call compute_chunk_sizes() first.")
         return values
-    return list(values) if isinstance(values, tuple) else iter(values)
+    if isinstance(values, str | bytes | Mapping | set) or not np.iterable(values):
+        raise TypeError(f"{name}: extend takes a value per row, not one {type(values).__name__}")
+    return list(values) if isinstance(values, list | tuple) else iter(values)
 
 
 def _length(values: Any) -> int | None:
@@ -186,7 +210,7 @@ def _zipped(columns: Columns) -> Iterator[Columns]:
         yield dict(zip(names, row, strict=True))
 
 
-def _from_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Columns]:
+def _from_rows(rows: Iterable[Mapping[str, Any]], gap: Any = None) -> Iterator[Columns]:
     columns: dict[str, list[Any]] = {}
     count = size = 0
     for row in rows:
@@ -195,30 +219,44 @@ def _from_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Columns]:
         for name, value in row.items():
             column = columns.get(name)
             if column is None:
-                column = columns[name] = [None] * count
+                column = columns[name] = [gap] * count
             elif len(column) < count:
-                column += [None] * (count - len(column))
-            column.append(_kept(value))
-            size += cost(value)
+                column += [gap] * (count - len(column))
+            size += (its_size := cost(value))
+            column.append(
+                kept(value) if its_size < BATCH_BYTES else value
+            )  # a larger ends the batch
         count, size = count + 1, size + 4 * ROW_BYTES
         if size >= BATCH_BYTES:
-            yield _evened(columns, count)
+            yield _evened(columns, count, gap)
             columns, count, size = {}, 0, 0
     if count:
-        yield _evened(columns, count)
+        yield _evened(columns, count, gap)
 
 
-def _kept(value: Any) -> Any:
-    """A generator may fill the same array or list again before its batch is stored."""
+def kept(value: Any) -> Any:
+    """A copy, as a generator may fill the same buffer again before its batch is stored."""
+    if value is None or isinstance(value, CELLS):
+        return value
     if isinstance(value, np.ndarray):
-        return value.copy() if value.nbytes < BATCH_BYTES else value  # a larger ends its batch
-    if type(value) is list:
-        nested = value and isinstance(value[0], list | dict | np.ndarray)
-        return [_kept(item) for item in value] if nested else list(value)
-    return {key: _kept(item) for key, item in value.items()} if type(value) is dict else value
+        return copy.deepcopy(value) if value.dtype == object else value.copy()
+    if type(value) in (list, tuple):
+        cells = set(map(type, value)) <= {int, float, str}
+        return type(value)(value if cells else map(kept, value))
+    if type(value) is dict:
+        return {key: kept(item) for key, item in value.items()}
+    if isinstance(value, memoryview):
+        return np.array(value).data
+    if isinstance(value, File) and isinstance(value.data, bytearray | memoryview):
+        return File(value.path, bytes(value.data))
+    if isinstance(value, bytearray | Samples):
+        return copy.deepcopy(value)
+    if hasattr(value, "clone"):  # PyTorch
+        return value.clone()
+    return value.copy() if hasattr(value, "to_numpy") and hasattr(value, "copy") else value
 
 
-def _evened(columns: dict[str, list[Any]], count: int) -> Columns:
+def _evened(columns: dict[str, list[Any]], count: int, gap: Any) -> Columns:
     """Rows without any sample still count, under the name that no tensor has."""
-    evened = {name: values + [None] * (count - len(values)) for name, values in columns.items()}
+    evened = {name: values + [gap] * (count - len(values)) for name, values in columns.items()}
     return evened or {"": [None] * count}

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from zagged.engine import derived
+from zagged.engine.casting import lacks_unit
 from zagged.engine.codecs import codec_config
 from zagged.engine.dimensions import check_dimensions
+from zagged.engine.edits import tensor_path
 from zagged.engine.encoder import only_shrinks
 from zagged.engine.kinds import get_kind
 from zagged.engine.prepare import with_fill
@@ -56,6 +61,8 @@ def create_dataset(
     names = (key,) if isinstance(key, str) else tuple(key or ())
     for name in (row_dim, *names):
         check_name(name)
+    if len(set(names)) < len(names):
+        raise ValueError(f"the key {names} names a tensor twice")
     with workspace.atomic():
         create_group(workspace, path, attrs)
         group = workspace.get(path)
@@ -87,6 +94,8 @@ def make_schema(
 ) -> Schema:
     if sequence is not None:
         check_name(sequence)
+    if dtype is not None and lacks_unit(np.dtype(dtype)):
+        raise TypeError(f"{np.dtype(dtype)} needs a unit, as in '{np.dtype(dtype)}[s]'")
     schema = Schema(
         kind=kind,
         dtype=None if dtype is None else dtype_name(dtype),
@@ -121,6 +130,8 @@ def with_storage(
         if codec is None or own or not only_shrinks(codec):
             raise ValueError("block_size needs a general compression, such as 'zstd' or 'blosc'")
         block_size = operator.index(block_size)
+    if tile is not None and not np.iterable(tile):
+        raise TypeError(f"tile is a shape with a length for each axis, such as ({tile}, {tile})")
     sides = None if tile is None else tuple(map(operator.index, tile))
     if sides is not None and not 0 < min(sides, default=0) <= max(sides) < 1 << 40:
         raise ValueError(f"tile must be a shape of positive lengths, not {tile}")
@@ -143,6 +154,8 @@ def create_tensor(
         path = _free_path(workspace, dataset, name)
         if name in workspace.require(dataset, "dataset").key and schema.sequence:
             raise ValueError(f"{path} is part of the key, so it cannot be a sequence")
+        if schema.dims is None:
+            _release_axes(workspace, dataset, name)
         indexes = empty_indexes(workspace, schema)
         node = Node(new_node_id(), path, "tensor", dump_json(attrs or {}), indexes, schema)
         workspace.put(node)
@@ -179,10 +192,10 @@ def derive(
 def rename_tensor(workspace: Workspace, dataset: str, old: str, new: str) -> None:
     with workspace.atomic():
         node, parent = (
-            workspace.require(join(dataset, old), "tensor"),
+            workspace.require(tensor_path(dataset, old), "tensor"),
             workspace.require(dataset, "dataset"),
         )
-        if new in parent.key and old not in parent.key:
+        if new in parent.key and workspace.get(join(dataset, new)) is None:
             raise ValueError(f"{new!r} is kept for a tensor of the key")
         workspace.put(node.replace(path=_free_path(workspace, dataset, new)))
         workspace.remove(node.path)
@@ -247,6 +260,22 @@ def _free_path(workspace: Workspace, dataset: str, name: str) -> str:
     if workspace.get(path) is not None or name in workspace.require(dataset, "dataset").computed:
         raise ExistsError(f"{path} exists already.")
     return path
+
+
+def _release_axes(workspace: Workspace, dataset: str, name: str) -> None:
+    """A tensor that once had this name gives up the axes that are called after it.
+
+    This waits until the name is used again, so that a mere rename merges with any write.
+    """
+    tensors = workspace.tensors(dataset)
+    uses = Counter(dim for node in tensors for dim, _ in node.schema.dims or ())
+    for node in tensors:
+        dims = node.schema.dims or ()
+        if dims and all(dim.startswith(f"{name}_") and uses[dim] == 1 for dim, _ in dims):
+            kind = get_kind(node.schema.kind)
+            own = kind.axes(node.name, len(dims))
+            if dims == kind.axes(name, len(dims)) and not any(dim in uses for dim, _ in own):
+                workspace.put(node.replace(schema=node.schema.replace(dims=own)))
 
 
 def _dims(dims: Mapping[str, int | None]) -> Dims:

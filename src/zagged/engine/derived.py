@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from zagged.engine.columns import kept
 from zagged.engine.prepare import prepare
 from zagged.engine.reader import TensorReader
 from zagged.engine.rows import Rows
@@ -67,13 +69,23 @@ def recompute(workspace: Workspace, node: Node, source: Node, ids: np.ndarray) -
                 f"{node.path} is derived from {source.path} by {derivation.function!r}, which "
                 f"this process lacks. Call zagged.register_derive({derivation.function!r}, ...)."
             )
-        values = [
-            None if x is None else list(map(function, x)) if derivation.per_item else function(x)
-            for x in samples
-        ]
-        label = f"{node.path} (derived from {source.path})"
-        links = workspace.context.links
-        schema, batch = prepare(node.name, node.schema, values, links, lambda _, s=label: s)  # type: ignore[misc]
+        label = partial(_label, workspace, node, source, batch_ids)
+        values: list[Any] = [None] * len(samples)
+        for i, sample in enumerate(samples):
+            try:
+                if sample is not None and derivation.per_item:
+                    values[i] = [kept(function(item)) for item in sample]
+                elif sample is not None:
+                    values[i] = kept(function(sample))
+            except Exception as error:
+                error.add_note(f"It was raised by {derivation.function!r}, for {label(i)}.")
+                raise
+        schema, batch = prepare(node.name, node.schema, values, workspace.context.links, label)
         node = with_rows(workspace.writer, node.replace(schema=schema), batch_ids, batch)
         workspace.put(node)
     return [node, *follow(workspace, node, ids)]
+
+
+def _label(workspace: Workspace, node: Node, source: Node, ids: np.ndarray, i: int) -> str:
+    row = Rows(workspace.require(node.parent, "dataset").indexes["rows"]).positions(ids[i])
+    return f"{node.path}[{row}] (derived from {source.path})"

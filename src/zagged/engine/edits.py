@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zagged.engine import row_keys
-from zagged.engine.columns import WINDOW, Columns, batches_of, taken
+from zagged.engine.columns import LEFT_OUT, WINDOW, Columns, batches_of, taken
 from zagged.engine.derived import follow
 from zagged.engine.dimensions import check_dimensions, ragged_uses
 from zagged.engine.prepare import Batch, prepare
 from zagged.engine.rows import Rows
 from zagged.engine.workspace import Workspace
 from zagged.engine.writer import with_rows, without_rows
-from zagged.format.entries import last_of_each
+from zagged.errors import NotFoundError
+from zagged.format.entries import last_of_each, sortable
 from zagged.format.index_diff import changes
 from zagged.format.nodes import Node, join
 from zagged.format.pack_writer import PackWriter
@@ -31,6 +32,15 @@ class Upserted(NamedTuple):
     unchanged: int
 
 
+def tensor_path(dataset: str, name: Any) -> str:
+    """A name with a slash would lead into the rows of another dataset."""
+    if not isinstance(name, str):
+        raise TypeError(f"the name of a tensor is a string, not {name!r:.40}")
+    if not name or "/" in name:
+        raise NotFoundError(f"There is no tensor {name!r} in {dataset or '/'}.")
+    return join(dataset, name)
+
+
 def writable_tensor(workspace: Workspace, path: str) -> Node:
     node = workspace.require(path, "tensor")
     if node.schema.derived:
@@ -40,8 +50,7 @@ def writable_tensor(workspace: Workspace, path: str) -> Node:
 
 def extend(workspace: Workspace, path: str, source: Source) -> None:
     with workspace.atomic():
-        for name in source if isinstance(source, Mapping) else ():
-            writable_tensor(workspace, join(path, name))
+        _check_names(workspace, path, source)
         for columns in batches_of(source):
             _extend(workspace, path, columns)
 
@@ -106,12 +115,29 @@ def delete_rows(workspace: Workspace, path: str, positions: range | np.ndarray) 
             positions = positions if positions.step > 0 else positions[::-1]
         else:
             positions = np.unique(positions)
+        samples = [node.indexes["samples"] for node in workspace.tensors(path)]
+        sparse = len(positions) > WINDOW + sum(map(len, samples))
+        if sparse and isinstance(positions, range) and positions.step == 1:
+            _delete_sparse(workspace, path, positions)
+            return
         # From the end, so that the positions still to go stay what they were.
         for stop in range(len(positions), 0, -4 * WINDOW):
             window = np.asarray(positions[max(stop - 4 * WINDOW, 0) : stop])
             rows = Rows(workspace.require(path, "dataset").indexes["rows"])
             dataset = drop_samples(workspace, path, rows.ids(window))
             workspace.put(dataset.with_indexes(rows=rows.without(*runs_of(window)).index))
+
+
+def _delete_sparse(workspace: Workspace, path: str, positions: range) -> None:
+    """Delete rows of which most are empty, in a time that follows the number of samples."""
+    rows = Rows(workspace.require(path, "dataset").indexes["rows"])
+    for name in [node.path for node in workspace.tensors(path)]:
+        for entries in workspace.require(name, "tensor").indexes["samples"].scan():
+            at = rows.positions(ids := entries.keys[:, 0])
+            inside = ids[(at >= positions.start) & (at < positions.stop)]
+            workspace.put(drop_samples(workspace, path, inside))
+    rows = rows.without(np.array([positions.start]), np.array([len(positions)]))
+    workspace.put(workspace.require(path, "dataset").with_indexes(rows=rows.index))
 
 
 def drop_samples(workspace: Workspace, path: str, ids: np.ndarray) -> Node:
@@ -144,7 +170,8 @@ def upsert(
     with workspace.atomic():
         if not workspace.require(path, "dataset").key:
             raise ValueError("upsert needs a dataset with a key: create_dataset(key=[...]).")
-        for columns in batches_of(source):
+        _check_names(workspace, path, source)
+        for columns in batches_of(source, LEFT_OUT):
             counts += _upsert(workspace, path, columns, passive)
     return Upserted(*counts.tolist())
 
@@ -161,6 +188,12 @@ def replace_changed(workspace: Workspace, path: str, ids: np.ndarray, values: An
         with updating(workspace, path, ids[changed]):
             workspace.put(with_rows(workspace.writer, node, ids[changed], batch))
     return changed
+
+
+def _check_names(workspace: Workspace, path: str, source: Source) -> None:
+    """Even a batch without rows must name tensors that it could write."""
+    for name in source if isinstance(source, Mapping) else ():
+        writable_tensor(workspace, tensor_path(path, name))
 
 
 def _prepared(workspace: Workspace, path: str, values: Any, rows: Any) -> tuple[Node, Batch]:
@@ -192,7 +225,11 @@ def _extend(workspace: Workspace, path: str, columns: Columns) -> None:
     rows = _next_rows(dataset, columns)
     if dataset.key:
         _key_hashes(workspace, dataset, columns, rows)
-    tensors = (_prepared(workspace, join(path, n), v, rows) for n, v in columns.items() if n != "")
+    tensors = (
+        _prepared(workspace, tensor_path(path, name), values, rows)
+        for name, values in columns.items()
+        if name != "" or any(value is not None for value in values)
+    )
     add_rows(workspace, path, len(rows), tensors)
 
 
@@ -200,19 +237,47 @@ def _upsert(
     workspace: Workspace, path: str, columns: Columns, passive: Collection[str]
 ) -> tuple[int, int, int]:
     dataset = workspace.require(path, "dataset")
-    hashes = _key_hashes(workspace, dataset, columns, _next_rows(dataset, columns))
-    latest = np.sort(last_of_each(hashes))
-    ids = row_keys.ids_of(dataset.indexes["keys"], hashes[latest])
-    new, old, ids = latest[ids < 0], latest[ids >= 0], ids[ids >= 0]
+    keys = {name: _filled(columns[name]) for name in dataset.key if name in columns}
+    hashes = _key_hashes(workspace, dataset, keys, _next_rows(dataset, columns))
+    _, firsts, groups = np.unique(sortable(hashes), return_index=True, return_inverse=True)
+    order = firsts.argsort()
+    columns = {name: _latest(values, groups, order) for name, values in columns.items()}
+    ids = row_keys.ids_of(dataset.indexes["keys"], hashes[firsts[order]])
+    new, old = np.flatnonzero(ids < 0), np.flatnonzero(ids >= 0)
     if len(new):
-        _extend(workspace, path, {name: taken(values, new) for name, values in columns.items()})
-    updated = np.zeros(len(old), bool)
-    names = [name for name in columns if name not in dataset.key and len(old)]
+        _extend(workspace, path, {name: _filled(taken(v, new)) for name, v in columns.items()})
+    updated = np.zeros(len(ids), bool)
+    names = [name for name in columns if name not in dataset.key]
     for name in sorted(names, key=lambda name: name in passive):
-        which = np.flatnonzero(updated) if name in passive else np.arange(len(old))
-        values = taken(columns[name], old[which])
-        updated[which] |= replace_changed(workspace, join(path, name), ids[which], values)
-    return len(new), int(updated.sum()), int((~updated).sum())
+        which = np.flatnonzero(updated) if name in passive else old
+        which = which[_given(columns[name])[which]]
+        if len(which):
+            values = taken(columns[name], which)
+            updated[which] |= replace_changed(
+                workspace, tensor_path(path, name), ids[which], values
+            )
+    return len(new), int(updated.sum()), len(old) - int(updated.sum())
+
+
+def _given(values: Any) -> np.ndarray:
+    if not isinstance(values, list):
+        return np.ones(len(values), bool)
+    return np.array([value is not LEFT_OUT for value in values], bool)
+
+
+def _filled(values: Any) -> Any:
+    return [None if v is LEFT_OUT else v for v in values] if isinstance(values, list) else values
+
+
+def _latest(values: Any, groups: np.ndarray, order: np.ndarray) -> Any:
+    """For each group of rows with one key, in `order`, the last value that they give."""
+    if len(order) == len(groups):
+        return values
+    given, rows = np.flatnonzero(_given(values)), np.zeros(len(order), np.int64)
+    rows[groups] = np.arange(len(groups))
+    last = given[last_of_each(groups[given, None])]
+    rows[groups[last]] = last
+    return taken(values, rows[order])
 
 
 class _Positions:
@@ -229,7 +294,9 @@ class _Positions:
 class _Rehearsal(PackWriter):
     """Gives the entries that a write would, and keeps no bytes."""
 
-    def add(self, parts: Any, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def add(
+        self, parts: Any, sizes: np.ndarray, tails: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         return np.ones(len(parts), np.int64), np.zeros(len(parts), np.int64)
 
 

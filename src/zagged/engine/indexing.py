@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zagged.engine.regions import axes_taken, parts_of
-from zagged.engine.rows import Rows, as_position
+from zagged.engine.rows import Span, as_position
 
 
 class RowKey(NamedTuple):
@@ -17,6 +17,11 @@ class RowKey(NamedTuple):
     positions: range | np.ndarray
     rest: tuple[Any, ...]
     points: bool = False  # the arrays in `rest` run along with `positions`, as in NumPy
+
+    @property
+    def typical(self) -> tuple[Any, ...]:
+        """A key that picks parts of the same shape as those of `each`."""
+        return tuple(0 if self.points and isinstance(p, np.ndarray) else p for p in self.rest)
 
     def each(self) -> Iterator[tuple[Any, ...]]:
         """The key into each row."""
@@ -28,10 +33,12 @@ class RowKey(NamedTuple):
         )
 
 
-def split_key(key: Any, rows: Rows, rank: int) -> RowKey:
+def split_key(key: Any, rows: Span, rank: int) -> RowKey:
     """`rank` is that of a sample."""
     first, *rest = (key or (slice(None),)) if isinstance(key, tuple) else (key,)
     if first is Ellipsis:
+        if any(part is Ellipsis for part in rest):
+            raise IndexError("an index can only have a single ellipsis ('...')")
         if axes_taken(parts_of(tuple(rest))) > rank:
             first, *rest = rest
         else:
@@ -40,6 +47,10 @@ def split_key(key: Any, rows: Rows, rank: int) -> RowKey:
     if position is not None:
         position = rows.checked(position)
         return RowKey(position, range(position, position + 1), tuple(rest))
+    if not isinstance(first, slice):
+        first = np.asarray(first)
+        if first.ndim > 1 and first.dtype == bool and len(first) == rows.count:
+            first, *rest = *first.nonzero(), *rest
     positions = rows.select(first)
     parts = parts_of(tuple(rest))
     if isinstance(first, slice) or not any(isinstance(part, np.ndarray) for part in parts):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,8 +90,9 @@ def prepare_pieces(
             return tiny
     except BAD_VALUE:
         pass  # the slow path names the row
-    if isinstance(values, np.ndarray) and values.dtype != object and not kind.opaque:
-        values = [values[i, ...] for i in range(len(values))] if values.ndim > 1 else values
+    stacked = isinstance(values, np.ndarray) and values.dtype != object and not kind.opaque
+    if stacked and (values.ndim > 1 or np.ma.isMA(values)):
+        values = [values[i, ...] for i in range(len(values))]
     values = list(values)
     present = np.array([value is not None for value in values], bool)
     rows = np.flatnonzero(present).tolist()
@@ -206,11 +208,13 @@ def prepare_one(kind: Kind, schema: Schema) -> Callable[[Any], Any]:
 
 
 def _items(row: Any, label: Label, i: int) -> list[Any]:
-    if is_lazy(row):
+    if is_lazy(row) and len(row.shape) > 1:
         return [row[item] for item in range(row.shape[0])]
-    if isinstance(row, str | bytes | Mapping) or not np.iterable(row):
+    if isinstance(row, np.ma.MaskedArray) and row.ndim:
+        return [row[item, ...] for item in range(len(row))]
+    if isinstance(row, str | bytes | Mapping | set) or not np.iterable(row):
         raise TypeError(f"{label(i)}: a row of a sequence is a list of items, not {row!r:.40}")
-    return list(row)
+    return list(map(copy.deepcopy, row)) if isinstance(row, Iterator) else list(row)
 
 
 def is_lazy(value: Any) -> bool:
@@ -231,7 +235,7 @@ def _tiny(name: str, kind: Kind, schema: Schema, values: Any) -> tuple[Schema, B
         types = set(map(type, values))
         if len(types) != 1 or not issubclass(types.pop(), SCALARS):
             return None
-        values = np.array(values)
+        values = as_array(values)
     if isinstance(values, np.ndarray) and values.dtype.kind in "biufcmMS":
         stacked = kind.prepare_stacked(values, schema)
         if stacked is None:
@@ -294,7 +298,9 @@ def _item(kind: Kind, schema: Schema, value: Any) -> Any:
     if isinstance(value, Streamed | Encoded | Linked):
         return value
     if not kind.opaque and (is_lazy(value) or isinstance(value, np.memmap)):
-        if is_tiled(schema, value.shape, value.dtype.itemsize):
+        if not all(isinstance(length, int | np.integer) for length in value.shape):
+            raise ValueError(f"a sample needs a known shape, not {value.shape}")
+        if value.dtype.kind not in "OUT" and is_tiled(schema, value.shape, value.dtype.itemsize):
             source = kind.prepare_lazy(value, schema)
             return Streamed(source, tuple(source.shape), source.dtype)
         value = np.asanyarray(value.compute() if hasattr(value, "compute") else value)

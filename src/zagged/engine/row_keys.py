@@ -15,7 +15,7 @@ from zagged.engine.kinds import Encoded
 from zagged.engine.prepare import Batch
 from zagged.engine.reader import TensorReader
 from zagged.engine.tree import Tree
-from zagged.format.entries import MASK, Entries, last_of_each
+from zagged.format.entries import FORM, LINK, MASK, Entries, last_of_each
 from zagged.format.index import Index
 from zagged.format.index_edit import edited
 from zagged.format.nodes import Node, join
@@ -32,6 +32,8 @@ def stored_keys(tree: Tree, dataset: Node, ids: np.ndarray) -> tuple[np.ndarray,
         if node is None:
             return np.zeros(len(ids), bool), np.empty((0, 2), np.int64)
         present, entries = node.indexes["samples"].lookup(ids)
+        if (entries.table[:, FORM] >= LINK).any():
+            raise _unfit(node.path)
         contents = Decoder(tree.context, node.schema, node.indexes["tiles"]).contents(entries)
         columns.append(_spread(present, [bytes(data) for data in contents]))
     return hashed(columns)
@@ -43,7 +45,7 @@ def batch_parts(name: str, batch: Batch) -> Parts:
         ends = boundaries(batch.shapes.prod(axis=1)).tolist()
         return _spread(batch.present, [content[a:b].tobytes() for a, b in pairwise(ends)])
     if isinstance(content, Batch) or not all(isinstance(x, np.ndarray | Encoded) for x in content):
-        raise TypeError(f"{name} is part of the key, so its samples must be small and stored")
+        raise _unfit(name)
     return _spread(batch.present, [x.data if type(x) is Encoded else x.tobytes() for x in content])
 
 
@@ -100,6 +102,10 @@ def describe_key(tree: Tree, dataset: Node, row_id: int) -> str:
         value = reader.decode(reader.samples.lookup([row_id])[1])[0]
         values[name] = value.tolist() if isinstance(value, np.ndarray) else value
     return ", ".join(f"{name}={value!r}" for name, value in values.items())
+
+
+def _unfit(name: str) -> TypeError:
+    return TypeError(f"{name} is part of the key, so its samples cannot be tiled or linked")
 
 
 def _spread(present: np.ndarray, contents: list[bytes]) -> Parts:

@@ -13,13 +13,56 @@ from zagged.format.index import Index
 from zagged.format.index_edit import edited
 from zagged.format.packs import Packs
 from zagged.support.ranges import boundaries, expand, run_starts, runs_of
+from zagged.support.text import counted
 
 Runs = tuple[np.ndarray, np.ndarray]  # the first id and the length of each run
 
 MAX_ROWS = 1 << 40
 
 
-class Rows:
+class Span:
+    """The positions of `count` rows, or of a sequence's items."""
+
+    noun = "row"
+
+    def __init__(self, count: int, noun: str = "row") -> None:
+        self.count = count
+        self.noun = noun
+
+    def checked(self, position: int) -> int:
+        """A position that may count from the end, as one that counts from the start."""
+        if not -self.count <= position < self.count:
+            raise IndexError(
+                f"{self.noun} {position} is out of bounds for {counted(self.count, self.noun)}"
+            )
+        return position % self.count
+
+    def select(self, key: Any) -> range | np.ndarray:
+        """The positions that a slice, a list of positions or a boolean mask selects."""
+        if isinstance(key, slice):
+            picked = range(self.count)[key]
+            start = max(picked.start, 0)  # a step may be too large for NumPy's integers
+            return picked if len(picked) > 1 else range(start, start + len(picked))
+        positions = np.asarray(key)
+        if positions.ndim != 1 or (positions.dtype.kind not in "biu" and positions.size):
+            raise IndexError(
+                f"{self.noun}s are selected by an integer, a slice, a list of integers or a "
+                "boolean mask"
+            )
+        if positions.dtype == bool:
+            if len(positions) != self.count:
+                raise IndexError(
+                    f"a mask of {len(positions)} does not fit {counted(self.count, self.noun)}"
+                )
+            return np.flatnonzero(positions)
+        if not len(positions):
+            return range(0)
+        lowest = int(positions.min())
+        self.checked(lowest), self.checked(int(positions.max()))
+        return positions.astype(np.int64) % self.count if lowest < 0 else positions.astype(np.int64)
+
+
+class Rows(Span):
     """An index of runs of consecutive ids. A run's shape is its length, and AUX its first id.
 
     Its key is a slot: slots ascend with positions, but a delete leaves a gap in them, so no
@@ -46,31 +89,6 @@ class Rows:
             return self._only + position
         run, into = self.index.find_offset(position)
         return run[AUX] + into
-
-    def checked(self, position: int) -> int:
-        """A position that may count from the end, as one that counts from the start."""
-        if not -self.count <= position < self.count:
-            raise IndexError(f"row {position} is out of bounds for {self.count} rows")
-        return position % self.count
-
-    def select(self, key: Any) -> range | np.ndarray:
-        """The positions that a slice, a list of positions or a boolean mask selects."""
-        if isinstance(key, slice):
-            return range(self.count)[key]
-        positions = np.asarray(key)
-        if positions.ndim != 1 or (positions.dtype.kind not in "biu" and positions.size):
-            raise IndexError(
-                "rows are selected by an integer, a slice, a list of integers or a boolean mask"
-            )
-        if positions.dtype == bool:
-            if len(positions) != self.count:
-                raise IndexError(f"a mask of {len(positions)} does not fit {self.count} rows")
-            return np.flatnonzero(positions)
-        if not len(positions):
-            return range(0)
-        lowest = int(positions.min())
-        self.checked(lowest), self.checked(int(positions.max()))
-        return positions.astype(np.int64) % self.count if lowest < 0 else positions.astype(np.int64)
 
     def ids(self, positions: range | np.ndarray) -> np.ndarray:
         if isinstance(positions, range):

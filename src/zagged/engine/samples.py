@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from zagged.engine.casting import holding, missing_value
+from zagged.engine.casting import cast, holding, missing_value
+from zagged.engine.indexing import split_key
 from zagged.engine.regions import parts_of, result_rank
+from zagged.engine.rows import Span
 from zagged.support.ranges import boundaries, gather
 from zagged.support.text import counted
 
@@ -19,7 +21,8 @@ from zagged.support.text import counted
 class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
     """A sequence of samples, each an array (or a text, a JSON value, a sequence) or None.
 
-    Arithmetic works cell by cell, and broadcasts as if the samples were stacked.
+    Arithmetic works cell by cell. An array broadcasts as if the samples were stacked, and other
+    `Samples` pair up row by row.
     """
 
     def __init__(
@@ -44,7 +47,7 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
     @classmethod
     def from_flat(cls, flat: np.ndarray, lengths: Any) -> Samples:
         """Cut an array along its first axis into samples of these lengths."""
-        flat, lengths = np.asarray(flat), np.asarray(lengths, np.int64)
+        flat, lengths = np.asanyarray(flat), cast(lengths, np.dtype(np.int64))
         if lengths.min(initial=0) < 0 or lengths.sum() != len(flat):
             raise ValueError(
                 f"lengths that add up to {lengths.sum()} do not cut {len(flat)} values"
@@ -54,13 +57,27 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
         return cls(flat.reshape(-1), extents, template=(0, *flat.shape[1:]))
 
     @classmethod
-    def _of(cls, values: Sequence[Any], dtype: Any = None, rank: int = 0) -> Samples:
-        """From a list of arrays, sequences and None."""
-        found = [v if isinstance(v, Samples) else np.asarray(v) for v in values if v is not None]
+    def _stacked(cls, array: np.ndarray) -> Samples:
+        extents = np.broadcast_to(np.array(array.shape[1:], np.int64), (len(array), array.ndim - 1))
+        return cls(array.reshape(-1), extents, template=array.shape[1:])
+
+    @classmethod
+    def _of(
+        cls,
+        values: Sequence[Any],
+        dtype: Any = None,
+        rank: int = 0,
+        to_array: Callable[[Any], np.ndarray] = np.asarray,
+    ) -> Samples:
+        """From a list of arrays, sequences and None, or of values that `to_array` takes."""
+        given = [value for value in values if value is not None]
+        found = [v if isinstance(v, Samples) else to_array(v) for v in given]
         shapes = [(len(v),) if isinstance(v, Samples) else v.shape for v in found]
         extents = np.array(shapes, np.int64).reshape(len(found), len(shapes[0]) if found else rank)
         present = np.array([value is not None for value in values], bool)
-        return cls(found, extents, present, dtype=found[0].dtype if found else dtype)
+        content = found if to_array is np.asarray else given
+        dtype = found[0].dtype if found else dtype
+        return cls(content, extents, present, dtype=dtype, to_array=to_array)
 
     @classmethod
     def _joined(cls, parts: Sequence[Samples]) -> Samples:
@@ -84,21 +101,17 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
         return (next(values) if there else None for there in self._present.tolist())
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, tuple):
-            picked = self[key[0]]
-            if isinstance(key[0], int | np.integer):
-                return picked if picked is None or len(key) == 1 else picked[key[1:]]
-            return picked._each(key[1:])
-        if isinstance(key, int | np.integer):
-            return self._one(range(len(self))[key])
-        rows = np.arange(*key.indices(len(self))) if isinstance(key, slice) else None
-        rows = np.arange(len(self))[parts_of(key)[0]] if rows is None else rows
-        present = self.present[rows]
-        at = rows if self._present is None else self._places[rows[present]]
-        if isinstance(self._content, list):
-            return self._like([self._content[i] for i in at.tolist()], self._extents[at], present)
-        content = gather(self._content, self._ends[at], self._ends[at + 1] - self._ends[at])
-        return self._like(content, self._extents[at], present)
+        if type(key) is int and 0 <= key < len(self):
+            return self._one(key)
+        rank = len(self._largest()) if isinstance(key, tuple) else 0
+        picked = split_key(key, Span(len(self)), rank)
+        if picked.position is not None:
+            return self._part(self._one(picked.position), picked.rest)
+        samples = self._taken(picked.positions)
+        if picked.points:
+            parts = [self._part(*pair) for pair in zip(samples, picked.each(), strict=True)]
+            return samples._holding(parts, picked.typical)
+        return samples._each(picked.rest) if picked.rest else samples
 
     def __bool__(self) -> bool:
         raise ValueError("the truth value of Samples is ambiguous; use len(), or flat().all()")
@@ -127,16 +140,18 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
     def offsets(self) -> np.ndarray:
         """`flat()[offsets[i]:offsets[i + 1]]` holds the values of sample i."""
         lengths = np.zeros(len(self), np.int64)
-        joins = self._joins_on_first_axis()
-        lengths[self.present] = self._extents[:, 0] if joins else self._extents.prod(axis=1)
+        if self._joins_on_first_axis():
+            lengths[self.present] = self._extents[:, 0]
+        elif self._nested:
+            lengths[self.present] = [items._ends[-1] for items in self._values()]
+        else:
+            lengths[self.present] = self._extents.prod(axis=1)
         return boundaries(lengths)
 
     def flat(self) -> np.ndarray:
         """The samples joined along their first axis, or raveled if their other axes differ."""
-        if self._nested:
-            return Samples._joined(list(self._values())).stack()
         if self._joins_on_first_axis():
-            return self._raveled().reshape(int(self._extents[:, 0].sum()), *self._bounds()[1][1:])
+            return self._raveled().reshape(int(self._extents[:, 0].sum()), *self._largest()[1:])
         return self._raveled()
 
     def stack(self) -> np.ndarray:
@@ -146,9 +161,9 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
         low, high = self._bounds()
         if low != high:
             raise ValueError(f"the samples have shapes from {low} to {high}; use pad() instead")
-        if self._nested:
-            return np.stack([items.stack() for items in self._values()])
-        return self._raveled().reshape(len(self), *high)
+        if self._nested and not self._joins_on_first_axis():
+            raise ValueError("the items differ in shape; use pad() instead")
+        return self._raveled().reshape(len(self), *self._largest())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.stack(), dtype, copy=copy)
@@ -160,6 +175,8 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
         """
         fill = missing_value(self.dtype, fill)
         blank = np.zeros((), self.dtype) if fill is None else holding(fill, self.dtype)
+        if blank.dtype != self.dtype:
+            cast(self._raveled(), blank.dtype)  # float64 does not hold every 64-bit integer
         largest = self._largest()
         shape = largest if shape is None else tuple(shape)
         if len(self._extents) and (len(shape) != len(largest) or np.greater(largest, shape).any()):
@@ -199,47 +216,53 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
         return to_awkward(self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or ufunc.signature or ufunc.nout != 1:
-            arrays = [np.asarray(x) if isinstance(x, Samples) else x for x in inputs]
-            return getattr(ufunc, method)(*arrays, **options)
-        (out,) = options.pop("out", (None,))
-        if out is not None and not isinstance(out, Samples):
-            return ufunc(*(np.asarray(x) for x in inputs), out=out, **options)
-        operands = inputs if out is None else (*inputs, out)
-        if not self._nested and all(self._lines_up(x) for x in operands):
-            flats = [x._raveled() if isinstance(x, Samples) else x for x in inputs]
-            result = ufunc(*flats, out=None if out is None else out._raveled(), **options)
-            return Samples(result, self._extents, self._present) if out is None else out
-        targets = itertools.repeat(None) if out is None else out
-        results = []
-        for target, *row in zip(targets, *(self._per_row(x) for x in inputs), strict=False):
-            absent = any(x is None for x in row)
-            if absent and target is not None:
-                raise ValueError("a sample cannot be combined in place with an absent one")
-            into = {} if target is None else {"out": (target,)}
-            results.append(None if absent else ufunc(*row, **into, **options))
-        return Samples._of(results, self.dtype, self._extents.shape[1]) if out is None else out
+        from zagged.engine.arithmetic import apply_ufunc
 
-    def _lines_up(self, other: Any) -> bool:
-        if not isinstance(other, Samples):
-            return not isinstance(other, list | tuple) and np.ndim(other) == 0
-        return (
-            not other._nested
-            and np.array_equal(other._extents, self._extents)
-            and np.array_equal(other.present, self.present)
-        )
+        return apply_ufunc(self, ufunc, method, inputs, options)
 
-    def _per_row(self, other: Any) -> Sequence[Any]:
-        return per_row(other, len(self), len(self._largest()))
+    def _taken(self, positions: range | np.ndarray) -> Samples:
+        if isinstance(positions, range):
+            positions = np.arange(positions.start, positions.stop, positions.step)
+        present = self.present[positions] if self._present is not None else None
+        at = positions if present is None else self._places[positions[present]]
+        content: Any = self._content
+        if isinstance(content, list):
+            content = [content[i] for i in at.tolist()]
+        else:
+            content = gather(content, self._ends[at], self._ends[at + 1] - self._ends[at])
+        taken = self._like(content, self._extents[at], present)
+        if not len(at):
+            taken._template = self._common_shape
+        return taken
+
+    def _part(self, sample: Any, key: tuple[Any, ...]) -> Any:
+        """`sample[key]`, as an array even if it is one cell."""
+        if sample is None or not key:
+            return sample
+        if self._to_array is not np.asarray and not self._nested:
+            return sample[key[0] if len(key) == 1 else key]
+        whole = self._nested or any(part is Ellipsis for part in key)
+        return sample[key if whole else (*key, Ellipsis)]
 
     def _each(self, key: tuple[Any, ...]) -> Samples:
         """`sample[key]` of each sample."""
-        parts = parts_of(key)
-        if not any(part is Ellipsis for part in parts) and not self._nested:
-            key = (*key, Ellipsis)
-        arrays = self._values() if self._nested else self._arrays()
-        picked = [next(arrays)[key] if there else None for there in self.present.tolist()]
-        return Samples._of(picked, self.dtype, result_rank(key, self._extents.shape[1]))
+        key = tuple(parts_of(key))
+        if self._nested or self._to_array is np.asarray:
+            return self._holding([self._part(sample, key) for sample in self], key)
+        arrays = Samples(self._raveled(), self._extents, self._present, template=self._template)
+        return arrays._each(key)
+
+    def _holding(self, parts: list[Any], key: tuple[Any, ...]) -> Samples:
+        """The `parts` that a key like this picked from samples like these."""
+        first = next((part for part in parts if part is not None), None)
+        if first is None:
+            shape = _shape_after(key, self._template)
+            extents, present = np.empty((0, len(shape)), np.int64), np.zeros(len(parts), bool)
+            return Samples([], extents, present, dtype=self.dtype, template=shape)
+        to_array = self._content[0]._to_array if self._nested else self._to_array
+        if isinstance(first, Samples | np.ndarray) or len(key) > 1:
+            to_array = np.asarray
+        return Samples._of(parts, self.dtype, 0, to_array)
 
     def _like(self, content: Any, extents: np.ndarray, present: np.ndarray | None) -> Samples:
         return Samples(
@@ -288,6 +311,8 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
     def _raveled(self) -> np.ndarray:
         if isinstance(self._content, np.ndarray):
             return self._content
+        if self._nested:
+            return np.concatenate([items._raveled() for items in self._values()])
         flat = np.concatenate([np.empty(0, self.dtype), *self._arrays()], axis=None)
         if self._to_array is np.asarray:
             self._content = flat
@@ -308,24 +333,28 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
         inner = inner or [self._content[0]._template]
         return (*self._bounds()[1], *np.max(inner, axis=0).tolist())
 
+    @cached_property
+    def _common_shape(self) -> tuple[int, ...]:
+        """The length of each axis in which the samples agree, and 0 for the others."""
+        shape = tuple(a if a == b else 0 for a, b in zip(*self._bounds(), strict=True))
+        if not self._nested:
+            return shape
+        inner = [items._common_shape for items in self._values() if len(items)]
+        axes = zip(*inner or [self._content[0]._template], strict=True)
+        return (*shape, *(lengths[0] if len(set(lengths)) == 1 else 0 for lengths in axes))
+
     def _joins_on_first_axis(self) -> bool:
+        if self._nested:
+            return (
+                len({end for items in self._values() if len(items) for end in items._bounds()}) < 2
+            )
         low, high = self._bounds()
         return bool(low) and low[1:] == high[1:]
 
 
-def per_row(value: Any, count: int, rank: int) -> Sequence[Any]:
-    """An operand for each of `count` samples of this rank, as NumPy would broadcast it."""
-    if isinstance(value, list | tuple):
-        try:
-            array = np.asarray(value)
-        except ValueError:  # ragged
-            array = None
-        if array is not None and array.dtype != object and array.ndim <= rank:
-            return [value] * count
-    elif not isinstance(value, Samples):
-        if np.ndim(value) <= rank:
-            return [value] * count
-        value = np.asanyarray(value)
-    if len(value) not in (1, count):
-        raise ValueError(f"{counted(len(value), 'value')} cannot be spread over {count} rows")
-    return list(value) * (1 if len(value) == count else count)
+def _shape_after(key: tuple[Any, ...], template: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of `sample[key]` where there is no sample, and 0 may stand for any length."""
+    for shape in (template, [length or 1 for length in template]):
+        with suppress(IndexError):
+            return np.broadcast_to(False, shape)[key].shape
+    return (0,) * result_rank(key, len(template))

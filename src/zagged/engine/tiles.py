@@ -11,7 +11,9 @@ import numpy as np
 
 from zagged.errors import CorruptionError
 from zagged.format.entries import OFFSET, SPAN
+from zagged.format.packs import MAX_SAMPLE
 from zagged.format.schema import Schema
+from zagged.support.text import byte_size
 
 TILE_BYTES = 1 << 20
 SLAB_BYTES = 32 << 20  # how much of a sample is in memory while it streams
@@ -32,6 +34,8 @@ def tile_shape(schema: Schema, shape: Shape, itemsize: int) -> Shape:
         tile[extents().index(max(extents()))] //= 2
     if math.prod(grid_of(shape, tile)) > MAX_TILES:
         raise ValueError(f"a sample can have at most {MAX_TILES:,} tiles")
+    if math.prod(extents()) * itemsize > MAX_SAMPLE:
+        raise ValueError(f"a tile can hold at most {byte_size(MAX_SAMPLE)}; choose a smaller one")
     return tuple(tile)
 
 

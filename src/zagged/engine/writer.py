@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from zagged.engine import tiles
-from zagged.engine.casting import cast, labelled
+from zagged.engine.casting import LossyCastError, cast, labelled
 from zagged.engine.context import Context
 from zagged.engine.decoder import Decoder
 from zagged.engine.encoder import Encoder, new_stamp
 from zagged.engine.prepare import BAD_VALUE, Batch, prepare_pieces
 from zagged.engine.regions import region_of
+from zagged.errors import CorruptionError
 from zagged.format.entries import AUX, FIXED, FORM, SEQUENCE, TILED, Entries, last_of_each
 from zagged.format.index import Index, Row
 from zagged.format.index_edit import edited
@@ -33,6 +35,15 @@ class Target(NamedTuple):
     label: str
 
 
+@contextmanager
+def naming(what: str) -> Iterator[None]:
+    """Say where a write met damage."""
+    try:
+        yield
+    except CorruptionError as error:
+        raise CorruptionError(f"{what}: {error}") from None
+
+
 def pieces_name(node: Node) -> str:
     return "items" if node.schema.sequence else "samples"
 
@@ -40,12 +51,9 @@ def pieces_name(node: Node) -> str:
 def without_rows(node: Node, ids: np.ndarray) -> Node:
     """The tensor with these samples absent."""
     prefixes = np.unique(ids)[:, None]
-    return node.with_indexes(
-        **{
-            name: edited(index, None, _under(index, prefixes))
-            for name, index in node.indexes.items()
-        }
-    )
+    with naming(node.path):
+        indexes = {name: edited(i, None, _under(i, prefixes)) for name, i in node.indexes.items()}
+    return node.with_indexes(**indexes)
 
 
 def with_rows(writer: PackWriter, node: Node, ids: np.ndarray, batch: Batch) -> Node:
@@ -61,18 +69,25 @@ def with_rows(writer: PackWriter, node: Node, ids: np.ndarray, batch: Batch) -> 
     heads.table[:, FORM], heads.table[:, AUX] = SEQUENCE, new_stamp()
     item_keys = np.stack([np.repeat(keys[:, 0], counts), expand(0 * counts, counts)], axis=1)
     node = with_pieces(writer, node, item_keys, batch.content)
-    return node.with_indexes(samples=edited(node.indexes["samples"], heads))
+    with naming(node.path):
+        return node.with_indexes(samples=edited(node.indexes["samples"], heads))
 
 
 def with_pieces(writer: PackWriter, node: Node, keys: np.ndarray, batch: Batch) -> Node:
     if not len(keys):
         return node
-    entries, new_tiles = Encoder(writer, node.schema).pieces(keys, batch)
-    name, tile_index = pieces_name(node), node.indexes["tiles"]
-    if len(tile_index) or new_tiles:
-        old_tiles = _under(tile_index, keys[last_of_each(keys)])
-        tile_index = edited(tile_index, Entries.concat(new_tiles) if new_tiles else None, old_tiles)
-    return node.with_indexes(**{name: edited(node.indexes[name], entries), "tiles": tile_index})
+    try:
+        entries, new_tiles = Encoder(writer, node.schema).pieces(keys, batch)
+    except (ValueError, TypeError) as error:  # a tiled sample is cast only as it streams
+        if type(error) not in (ValueError, TypeError, LossyCastError):
+            raise
+        raise labelled(error, node.path) from error
+    name, index = pieces_name(node), node.indexes["tiles"]
+    with naming(node.path):
+        if len(index) or new_tiles:
+            old_tiles = _under(index, keys[last_of_each(keys)])
+            index = edited(index, Entries.concat(new_tiles) if new_tiles else None, old_tiles)
+        return node.with_indexes(**{name: edited(node.indexes[name], entries), "tiles": index})
 
 
 def with_targets(
@@ -90,8 +105,8 @@ def with_targets(
             pending[target.piece] = target
             continue
         piece = target.piece
-        found = node.indexes[pieces_name(node)].find(piece if len(piece) > 1 else piece[0])
         try:
+            found = node.indexes[pieces_name(node)].find(piece if len(piece) > 1 else piece[0])
             if found is None:
                 raise ValueError("the sample is absent. Assign a whole one, or allocate it, first")
             if decoder.kind.opaque:
@@ -103,6 +118,8 @@ def with_targets(
                 continue
             array = waiting.value if waiting else decoder.one(*found)
             array[target.key] = decoder.finished(value.copy()) if decoder.finishes else value
+        except CorruptionError as error:
+            raise CorruptionError(f"{target.label}: {error}") from None
         except (*BAD_VALUE, IndexError) as error:
             raise labelled(error, target.label) from error
         pending[piece] = target._replace(value=array)

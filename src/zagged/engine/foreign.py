@@ -1,0 +1,61 @@
+"""Columns and tables of pandas, Arrow, Awkward and xarray, without importing any of them.
+
+Their own conversions turn integers into floats to make room for a missing value.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from zagged.support.extras import require
+
+
+def table_columns(table: Any) -> dict[Any, Any] | None:
+    """The columns of a pandas or Arrow table; None for anything else."""
+    if hasattr(table, "column_names"):
+        pairs = list(zip(table.column_names, table.columns, strict=True))
+    elif hasattr(table, "columns") and hasattr(table, "items"):
+        pairs = list(table.items())
+    else:
+        return None
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("The table has two columns of one name. Rename or drop one.")
+    return dict(pairs)
+
+
+def known_values(column: Any) -> tuple[Any, np.ndarray | None]:
+    """The values of something with `to_numpy` that are not null, and if any is null, which.
+
+    NaN and NaT in a column of NumPy's numbers or times are values.
+    """
+    if type(column).__module__.startswith("awkward."):
+        ak = require("awkward", "arrow")
+        missing = ak.is_none(column).to_numpy()
+        values = _of_arrow(ak.to_arrow(ak.drop_none(column, axis=0), extensionarray=False))
+    elif hasattr(column, "drop_null"):
+        missing = column.is_null().to_numpy(zero_copy_only=False)
+        values = _of_arrow(column.drop_null())
+    elif hasattr(column, "isna") and column.ndim == 1 and not _is_numpys(column.dtype):
+        missing = np.asarray(column.isna())
+        values = column[~missing].to_numpy()
+    else:
+        return column.data if getattr(column, "chunksizes", None) else column.to_numpy(), None
+    return values, missing if missing.any() else None
+
+
+def _is_numpys(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind != "O"
+
+
+def _of_arrow(column: Any) -> Any:
+    return column.to_pylist() if _holds_nulls(column) else column.to_numpy(zero_copy_only=False)
+
+
+def _holds_nulls(column: Any) -> bool:
+    """Whether an Arrow array of lists has a null at any depth."""
+    compute = require("pyarrow.compute", "arrow")
+    while column.type.num_fields and hasattr(column.type, "value_type") and not column.null_count:
+        column = compute.list_flatten(column)
+    return bool(column.null_count)
