@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from zagged.format.index import SCAN_ENTRIES
 from zagged.format.nodes import Node
 
 
-class Use(NamedTuple):
+@dataclass(frozen=True)
+class Use:
     """Where a tensor keeps the length of a dimension."""
 
     node: Node

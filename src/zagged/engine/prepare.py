@@ -315,7 +315,7 @@ def _finisher(kind: Kind, schema: Schema, lossless: bool) -> Callable[[Any], Any
 
     def finish(item: Any) -> Any:
         if isinstance(item, Encoded | Linked):
-            if not kind.opaque and not np.can_cast(item.dtype, schema.numpy_dtype):
+            if not kind.opaque and not np.can_cast(item.dtype, np.dtype(schema.numpy_dtype)):
                 raise ValueError(f"its {item.dtype} values do not fit in {schema.numpy_dtype}")
             return item
         if isinstance(item, Streamed):

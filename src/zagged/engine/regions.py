@@ -30,9 +30,8 @@ class Region(NamedTuple):
         shape = np.broadcast_to(np.empty((), bool), self.block_shape)[self.rest].shape
         while value.ndim > len(shape) and value.shape[0] == 1:
             value = value[0, ...]
-        flips = tuple(part for part in self.rest if isinstance(part, slice) or part is None)
-        flipped = np.broadcast_to(value, shape)[*(part or slice(None) for part in flips), ...]
-        return np.reshape(flipped, self.block_shape)
+        flips: list[Any] = [p or slice(None) for p in self.rest if isinstance(p, slice | None)]
+        return np.reshape(np.broadcast_to(value, shape)[(*flips, ...)], self.block_shape)
 
 
 class Overlap(NamedTuple):

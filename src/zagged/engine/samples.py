@@ -200,7 +200,7 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
             result[np.arange(shape[0]) < lengths[:, None]] = self.flat()
         else:
             for row, value in zip(rows.tolist(), self._arrays(), strict=True):
-                result[(row, *map(slice, value.shape))] = value
+                result[row][tuple(slice(length) for length in value.shape)] = value
         return result
 
     def to_arrow(self) -> Any:

@@ -184,7 +184,7 @@ def _with_region(
                 array = np.full(extents[address], decoder.blank)
             elif array[inside].tobytes() == block[outside].tobytes():
                 continue
-            array = np.require(array, requirements="CW")
+            array = np.require(array, requirements=("C", "W"))
             array[inside] = block[outside]
             numbers.append(tiles.number_of(address, grid))
             arrays.append(array)
