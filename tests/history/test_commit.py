@@ -39,7 +39,9 @@ def append_many(url, worker):
 
 def test_eight_processes_land_fifty_appends_each(tmp_path):
     repo = numbered(0, zagged.create(tmp_path / "repo"))
-    with multiprocessing.get_context("spawn").Pool(8) as pool:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "zagged.api.repository"])
+    with context.Pool(8) as pool:
         acknowledged = pool.starmap(append_many, [(repo.url, n) for n in range(8)], 1)
     rows, log = column(repo), [entry.id for entry in repo.log()[:-2]]
     assert sorted(rows) == list(range(400))
@@ -223,6 +225,24 @@ class TestALostAnswer:
         tx.commit()
         assert not any(swap() for swap in late)
         assert column(repo) == ([0, 1, 7, 9] if late else [0, 1, 7, 8, 9])
+
+    def test_that_arrived_late_is_not_taken_for_a_later_attempt(self, repo, storage, monkeypatch):
+        late = []
+
+        def fail(*arguments):
+            late.append(arguments[0])
+            raise OSError("timed out")
+
+        tx, storage.on_swap = appending(repo), fail
+        with pytest.raises(OSError, match="timed out"):
+            tx.commit()
+        assert late[0]()
+        tx.dataset().append({"x": 9})
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="timed out"):
+            patch.setattr(storage, "create", fail)
+            tx.commit()
+        tx.commit()
+        assert column(repo) == [0, 1, 7, 9]
 
 
 def test_a_storage_that_refuses_every_swap_is_an_error(repo, storage, monkeypatch):

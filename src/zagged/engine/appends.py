@@ -22,27 +22,32 @@ ROW_BYTES = 256
 def append(workspace: Workspace, path: str, row: Mapping[str, Any]) -> None:
     if type(row) is not dict and not isinstance(row, Mapping):
         raise TypeError(f"a row maps tensors' names to samples; {row!r:.40} does not")
-    with workspace.lock:
-        workspace.check_open()
-        buffer: Any = workspace.buffers.get(("rows", path))
-        if buffer is None or buffer.size > BUFFER_BYTES:
+    buffer: Any = workspace.buffers.get(("rows", path))
+    if buffer is None or buffer.size > BUFFER_BYTES:
+        with workspace.lock:
+            workspace.check_open()
             workspace.refresh()
             buffer = _Rows(workspace, path)
-        if buffer.add(row):
+    prepared = buffer.prepare(row)  # without the lock: a lazy value may read the transaction
+    with workspace.lock:
+        workspace.check_open()
+        if prepared is not None and buffer.is_current(workspace):
             workspace.buffers["rows", path] = buffer
             workspace.revision += 1
-        else:
-            edits.extend(workspace, path, {name: [row[name]] for name in row} or [{}])
+            buffer.size += prepared[1]
+            buffer.rows.append(prepared[0])  # one step, which Ctrl-C cannot split
+            return
+    edits.extend(workspace, path, {name: [row[name]] for name in row} or [{}])
 
 
 def row_count(workspace: Workspace, path: str) -> int | None:
     """The dataset's length, if appends are waiting; asking must not store them one by one."""
     buffer: Any = workspace.buffers.get(("rows", path))
-    return None if buffer is None else buffer.stored + buffer.count
+    return None if buffer is None else buffer.stored + len(buffer.rows)
 
 
 class _Lane:
-    """The waiting samples of one tensor."""
+    """Prepares the samples of one tensor."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -52,8 +57,6 @@ class _Lane:
         self.as_given = schema.numpy_dtype if takes_arrays_as_they_are(self.kind, schema) else None
         self.learns = type(self.kind).learn is not Kind.learn
         self.prepare = prepare_one(self.kind, schema)
-        self.rows: list[int] = []
-        self.items: list[Any] = []
 
     def item(self, value: Any) -> np.ndarray | Encoded | None:
         """What to keep of a value; None if it needs the general path."""
@@ -71,12 +74,15 @@ class _Lane:
             return item.copy()
         return item if isinstance(item, Encoded) else None
 
-    def batch(self, count: int) -> Batch:
-        present = np.zeros(count, bool)
-        present[self.rows] = True
-        shapes = np.array([item.shape for item in self.items], np.int64)
-        arrays = all(type(item) is np.ndarray for item in self.items)
-        return Batch(present, shapes.reshape(len(self.rows), len(self.dims)), self.items, arrays)
+    def batch(self, samples: list[Any]) -> Batch | None:
+        """None if all are absent."""
+        items = [item for item in samples if item is not None]
+        if not items:
+            return None
+        present = np.array([item is not None for item in samples])
+        shapes = np.array([item.shape for item in items], np.int64)
+        arrays = all(type(item) is np.ndarray for item in items)
+        return Batch(present, shapes.reshape(len(items), len(self.dims)), items, arrays)
 
 
 class _Rows:
@@ -86,44 +92,52 @@ class _Rows:
         dataset = workspace.require(path, "dataset")
         self.path = path
         self.stored = dataset.indexes["rows"].summary.length
-        self.count = self.size = 0
+        self.rows: list[dict[str, Any]] = []
+        self.size = 0
         self._keyed = bool(dataset.key)
         tensors = workspace.tensors(path)
         sources = {node.schema.derived.source for node in tensors if node.schema.derived}
         self._simple = {n.name: n for n in tensors if n.id not in sources and _is_simple(n)}
         self._lanes: dict[str, _Lane] = {}
+        self._revision = workspace.revision
 
-    def add(self, row: Mapping[str, Any]) -> bool:
+    def is_current(self, workspace: Workspace) -> bool:
+        """Whether the dataset is as this found it, but for the rows that wait here."""
+        waits = workspace.buffers.get(("rows", self.path)) is self
+        return waits or self._revision == workspace.revision
+
+    def prepare(self, row: Mapping[str, Any]) -> tuple[dict[str, Any], int] | None:
+        """What to keep of a row, and its size; None if it needs the general path."""
         if self._keyed:
-            return False
-        accepted, lengths, size = [], {}, ROW_BYTES  # type: ignore[var-annotated]
+            return None
+        accepted, size = {}, ROW_BYTES
+        lengths: dict[str, int] = {}
         for name, value in row.items():
             lane = self._lanes.get(name)
             if lane is None:
                 if name not in self._simple:
-                    return False
+                    return None
                 lane = self._lanes[name] = _Lane(self._simple[name])
             if value is None:
                 continue
             item = lane.item(value)
             if item is None or len(item.shape) != len(lane.dims):
-                return False
+                return None
             for (dim, fixed), length in zip(lane.dims, item.shape, strict=True):
                 if length != (lengths.setdefault(dim, length) if fixed is None else fixed):
-                    return False
-            accepted.append((lane, item))
+                    return None
+            accepted[name] = item
             size += len(item.data) if isinstance(item, Encoded) else item.nbytes
-        for lane, item in accepted:
-            lane.rows.append(self.count)
-            lane.items.append(item)
-        self.count += 1
-        self.size += size
-        return True
+        return accepted, size
 
     def apply(self, workspace: Workspace) -> None:
-        lanes = [lane for lane in self._lanes.values() if lane.rows]
-        tensors = [(lane.node, lane.batch(self.count)) for lane in lanes]
-        edits.add_rows(workspace, self.path, self.count, tensors)
+        tensors = [
+            (lane.node, batch)
+            for name, lane in list(self._lanes.items())
+            if (batch := lane.batch([row.get(name) for row in self.rows])) is not None
+        ]
+        if self.rows:
+            edits.add_rows(workspace, self.path, len(self.rows), tensors)
 
 
 def _is_simple(node: Node) -> bool:

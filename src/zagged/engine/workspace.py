@@ -49,6 +49,8 @@ class Workspace(Tree):
         self.touched: set[str] = set()  # every path that was put or removed
         self.pid = os.getpid()
         self._settling = False
+        self._in_call = False  # a caller's block is open, and may be waiting for readers
+        self._catching_up: int | None = None  # the thread that applies buffers or news
         self._unsaved = 0
         self._frozen: Tree | None = None
 
@@ -59,10 +61,34 @@ class Workspace(Tree):
     def __reduce__(self) -> tuple[Any, ...]:
         return self.frozen().__reduce__()
 
+    @property
+    def takes_news(self) -> bool:
+        """Not during a call: news would be undone with it, and its readers would wait for it."""
+        return not self._in_call and self._catching_up != threading.get_ident()
+
     def refresh(self) -> None:
-        # News that came in during a block would be undone with it.
-        if self.look_for_news is not None and self._journal is None:
-            self.look_for_news()
+        if self.look_for_news is not None:
+            self.take_news()
+
+    def take_news(self) -> bool:
+        """`refresh`, which returns False if it had to leave them for later."""
+        look = self.look_for_news
+        if look is not None:
+            if not self.takes_news:
+                return False
+            look()
+        return True
+
+    @contextmanager
+    def catching_up(self) -> Iterator[None]:
+        """Around applying writes that were acknowledged, which readers must wait for."""
+        with self.lock:
+            outer = self._catching_up
+            try:
+                self._catching_up = threading.get_ident()
+                yield
+            finally:
+                self._catching_up = outer
 
     def frozen(self) -> Tree:
         with self.lock:
@@ -106,22 +132,27 @@ class Workspace(Tree):
             self.check_open()
             self.refresh()
             self.settle()
+            outer = self._in_call
             try:
+                self._in_call = outer or self._catching_up is None
                 with self._journaled():
                     yield
             except BaseException:
-                self.buffers.clear()
+                if not self._settling:  # otherwise they are older than the block
+                    self.buffers.clear()
                 raise
+            finally:
+                self._in_call = outer
 
     def settle(self) -> None:
         """Apply the buffers. One that fails stays, to be tried again."""
         with self.lock:
-            if self._settling:
+            if self._settling or not self.buffers:
                 return
-            self._settling = True
             try:
+                self._settling = True
                 for name, buffer in list(self.buffers.items()):
-                    with self._journaled():
+                    with self.catching_up(), self._journaled():
                         buffer.apply(self)
                         del self.buffers[name]
             finally:
@@ -195,8 +226,9 @@ class Workspace(Tree):
     @contextmanager
     def _journaled(self) -> Iterator[None]:
         outer = self._journal
-        journal = self._journal = {}
+        journal: dict[str, _Before] = {}
         try:
+            self._journal = journal
             yield
         except BaseException:
             for path, before in journal.items():

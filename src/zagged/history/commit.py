@@ -62,7 +62,8 @@ class Draft:
         If the branch has moved, the changes are replayed on its head, or without `replay`
         ConflictError is raised. After any failure another call commits them at most once.
         """
-        if landed := self._landing.settle():
+        landed = self._landing.settle()
+        if landed and landed != self.base_id:  # only once: `_offered` moves on with new changes
             self.base_id, (self.branch, self._base) = landed, self._offered
         if metadata is not None and not isinstance(metadata, Mapping):
             raise TypeError(f"metadata is a dict of JSON values, not {type(metadata).__name__}")

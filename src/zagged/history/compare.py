@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from zagged.engine.declare import array_axes
 from zagged.engine.tree import Tree
 from zagged.errors import CorruptionError
 from zagged.format.entries import Entries, last_of_each, sortable
@@ -125,6 +126,21 @@ def definition(node: Node) -> dict[str, Any]:
 def spelling(mapping: Mapping[str, Any], name: str) -> str | None:
     """A value as text that is equal for equal values, NaN included. None if it is not there."""
     return json.dumps(mapping[name], sort_keys=True, default=repr) if name in mapping else None
+
+
+def chunk_layout(document: Mapping[str, Any]) -> list[Any]:
+    """What in a `definition` gives the bytes of a chunk their meaning."""
+    names = sorted(set(document) - {"shape", "dimension_names"})
+    return [len(document.get("shape", ())), *((n, spelling(document, n)) for n in names)]
+
+
+def lengths_in(tree: Tree, group: str) -> dict[str, dict[int, str]]:
+    """For each dimension of a group's arrays, the path of an array of each length."""
+    lengths: dict[str, dict[int, str]] = {}
+    for node in tree.children(group):
+        for dim, length in array_axes(node) if node.type == "array" else ():
+            lengths.setdefault(dim, {})[length] = node.path
+    return lengths
 
 
 def _all_keys(index: Index) -> np.ndarray:

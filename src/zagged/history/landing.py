@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from zagged.engine.context import Context
-from zagged.errors import CommitUnknownError, ZaggedError
+from zagged.errors import CommitUnknownError, CorruptionError, ZaggedError
 from zagged.format.index import Index
 from zagged.format.index_store import record_of
 from zagged.format.nodes import dump_json
@@ -125,7 +125,7 @@ class Landing:
 
         try:
             landed = self._has_landed(self.root_file.update(outdate))
-        except OSError as error:
+        except (OSError, CorruptionError) as error:
             if attempt.unknown:
                 raise unknown(error) from error
             raise

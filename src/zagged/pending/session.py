@@ -25,6 +25,11 @@ class Session:
         self.commit_id: str | None = None
         self._unknown = False  # whether the last attempt to commit may have succeeded
 
+    @property
+    def has_ended(self) -> bool:
+        """A commit whose outcome is unknown has not ended it: another one settles that."""
+        return bool(self.workspace.closed) and not self._unknown
+
     def commit(self, branch: str | None, metadata: Mapping[str, Any] | None, check: bool) -> str:
         workspace = self.workspace
         with workspace.lock:
@@ -35,12 +40,12 @@ class Session:
                     self._prepare(check)
                 self._unknown, workspace.closed = True, "may have been committed"
                 self.commit_id = self.draft.commit(branch, metadata)
-            except CommitUnknownError:
-                raise
-            except Exception:
-                self._unknown, workspace.closed = False, None
-                with suppress(StorageError):
-                    self.inbox.reopen()
+            except BaseException as error:
+                failed = isinstance(error, Exception) and not isinstance(error, CommitUnknownError)
+                if failed or not self._unknown:
+                    self._unknown, workspace.closed = False, None
+                    with suppress(StorageError):
+                        self.inbox.reopen()
                 raise
             self._unknown, workspace.closed = False, "was committed"
             self.inbox.close()
@@ -59,10 +64,13 @@ class Session:
         workspace = self.workspace
         if workspace.closed or os.getpid() != workspace.pid:
             return
-        if workspace.touched or workspace.buffers or self.inbox.has_workers:
+        # A finalizer must not ask the storage whether workers have written.
+        changed = workspace.touched or workspace.buffers or self.inbox.has_workers
+        if changed or self.inbox.used:
+            what = "with changes" if changed else "after its store was sent to workers,"
             warnings.warn(
-                f"The transaction {self.draft.message!r} was dropped with changes that were "
-                "neither committed nor aborted. They are not stored.",
+                f"The transaction {self.draft.message!r} was dropped {what} and was neither "
+                "committed nor aborted. What was written to it is not stored.",
                 RuntimeWarning,
                 stacklevel=1,
             )

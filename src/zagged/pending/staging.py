@@ -11,13 +11,16 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator
+from functools import lru_cache
 
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from zagged.errors import CorruptionError, MissingObjectError
-from zagged.format.entries import checksum
+from zagged.format.entries import CHECKSUM, checksum
+from zagged.format.nodes import Node
 from zagged.format.records import decode_record
+from zagged.history.compare import chunk_layout, definition
 from zagged.storage.base import Storage
 
 
@@ -30,7 +33,15 @@ class Version(msgspec.Struct, frozen=True):
     entry: tuple[int, ...] | None = None  # of bytes in a pack
     base: int | None = None  # the digest of the value that this one was made from
     since: int | None = None  # the value is that of the tree, from this revision on
+    layout: int | None = None  # of the plain array whose chunk it is, as the worker was given it
+    if_missing: bool = False
     nonce: int = msgspec.field(default_factory=lambda: secrets.randbits(63))
+
+    @property
+    def digest(self) -> int:
+        if self.entry is not None:
+            return self.entry[CHECKSUM]
+        return -1 if self.data is None else checksum(self.data)
 
 
 class Staging:
@@ -88,6 +99,16 @@ class Staging:
             return self.storage.get(self.folder + name)
         except MissingObjectError:
             return None
+
+
+def layout_digest(node: Node | None) -> int | None:
+    """Differs when the bytes of an array's chunks mean something else. None for other nodes."""
+    return _layout_digest(node.meta) if node is not None and node.type == "array" else None
+
+
+@lru_cache(64)
+def _layout_digest(meta: bytes) -> int:
+    return checksum(ascii(chunk_layout(definition(Node("", "", "array", meta)))).encode())
 
 
 def slot_of(key: str, view: int | None) -> str:

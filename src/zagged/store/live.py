@@ -31,6 +31,7 @@ class Live(Access):
         with self._workspace.lock:
             if self._workspace.closed:
                 return super().__reduce__()
+            self._workspace.check_open()  # a forked copy would publish over its parent's packs
             if self._number is None:
                 self._number = len(session.inbox.stores)
                 session.inbox.stores.append(keys)
@@ -72,9 +73,11 @@ class Live(Access):
         return self.keys.list_prefix(prefix)
 
     def set(self, key: str, value: Any, if_missing: bool = False) -> None:
-        self._workspace.refresh()
+        fresh = self._workspace.take_news()  # a request, which other writers need not wait for
         with self._workspace.lock:
             self._workspace.check_open()
+            if not fresh:
+                self._workspace.refresh()
             digest, read = self._reads.take(key) or (None, None)
             if if_missing and self.keys.size(key) is not None:
                 return

@@ -13,7 +13,7 @@ from zagged.engine.tree import Tree
 from zagged.errors import ConflictError, ReadOnlyError
 from zagged.format.entries import SIZE
 from zagged.format.pack_writer import PackWriter
-from zagged.pending.staging import Staging, Version, slot_of
+from zagged.pending.staging import Staging, Version, layout_digest, slot_of
 from zagged.store.access import Access, Reads
 from zagged.store.keys import METADATA, WHOLE, Keys, Span, digest_of
 from zagged.store.merging import merged
@@ -86,16 +86,21 @@ class Worker(Access):
         elif value is not None:
             check_key(key)
         number, base = read if read and not if_missing else (None, None)
+        # Only these can undo, unseen, more of the transaction's later work than one chunk.
+        guarded = place.in_view or (key.endswith(METADATA) and not if_missing)
+        is_chunk = place.address is not None and value is not None
+        layout = layout_digest(place.node) if is_chunk else None
         while True:
             if number is None:
                 number, latest = self._staging.latest(slot)
                 if if_missing and self._value(key, latest, WHOLE) is not None:
                     return
-                base = digest_of(self._value(key, latest, WHOLE)) if place.in_view else None
-            version = Version(key, self._where[1], *self._stored(value), base=base)
+                base = digest_of(self._value(key, latest, WHOLE)) if guarded else None
+            data, entry = self._stored(value)
+            version = Version(key, self._where[1], data, entry, base, None, layout, if_missing)
             if self._staging.create(slot, number + 1, version):
                 break
-            if base is None:
+            if base is None or (guarded and not place.in_view):
                 number = None
                 continue
             old = self._value(key, self._staging.version(slot, number) if number else None, WHOLE)
@@ -103,7 +108,7 @@ class Worker(Access):
             current = self._value(key, latest, WHOLE)
             value, base = merged(key, place, old, value, current), digest_of(current)
         self._staging.announce(slot, number + 1)
-        self._check_open()
+        self._check_open(f" It may or may not have taken {key}.")
 
     def delete_dir(self, prefix: str) -> None:
         folder = prefix.strip("/") + "/" if prefix.strip("/") else ""
@@ -117,9 +122,11 @@ class Worker(Access):
     def _slot(self, key: str) -> str:
         return slot_of(key, self._where[1] if self.keys.locate(key).in_view else None)
 
-    def _check_open(self) -> None:
+    def _check_open(self, doubt: str = "") -> None:
         if not self._staging.marked("open"):
-            raise ReadOnlyError("The transaction has ended, and takes no more writes.")
+            raise ReadOnlyError(
+                f"The transaction has ended or is committing, and takes no more writes.{doubt}"
+            )
 
     def _stored(self, value: Any) -> tuple[bytes | None, tuple[int, ...] | None]:
         if value is None or len(value) <= STAGED_INLINE:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from zagged.format.nodes import Node, dump_json, load_json
-from zagged.history.compare import among, definition, distinct, spelling
+from zagged.history.compare import among, chunk_layout, definition, distinct, spelling
 from zagged.history.merge.conflicts import Judge, Three
 from zagged.history.merge.indexes import Edits, differing, merged, taken
 
@@ -52,7 +52,7 @@ def merge_array(judge: Judge, versions: Three[Node | None]) -> Node:
     assert versions.ours is not None
     path = versions.ours.path
     documents = versions.map(lambda node: definition(node) if node else {})
-    layouts, shapes = documents.map(_layout), documents.map(lambda d: d.get("shape"))
+    layouts, shapes = documents.map(chunk_layout), documents.map(lambda d: d.get("shape"))
     names = documents.map(lambda document: document.get("dimension_names"))
     edits = [Edits(versions, False), Edits(versions, True)]
     if layouts.ours != layouts.theirs:
@@ -129,12 +129,6 @@ def _beyond(
     except (LookupError, TypeError, ValueError):  # no regular grid
         past = np.ones(keys.shape, bool)
     return (past & (inner < outer)).any(axis=1)
-
-
-def _layout(document: dict[str, Any]) -> list[Any]:
-    """What gives the bytes of a chunk their meaning."""
-    names = sorted(set(document) - {"shape", "dimension_names"})
-    return [len(document.get("shape", ())), *((n, spelling(document, n)) for n in names)]
 
 
 def _described(judge: Judge, versions: Three[Node | None], document: dict[str, Any]) -> Node:

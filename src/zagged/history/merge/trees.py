@@ -9,7 +9,7 @@ from zagged.engine.tree import Tree
 from zagged.engine.workspace import Workspace
 from zagged.errors import CorruptionError
 from zagged.format.nodes import Node
-from zagged.history.compare import changed_paths, damage, plain_at
+from zagged.history.compare import changed_paths, damage, lengths_in, plain_at
 from zagged.history.diff import diff_nodes
 from zagged.history.merge.conflicts import Judge, Three
 from zagged.history.merge.datasets import DatasetMerge
@@ -162,9 +162,7 @@ def _content(tree: Tree, path: str, top: str) -> Node | None:
 
 def _uneven(tree: Tree, group: str) -> set[str]:
     """The dimensions on whose length the arrays of a group disagree."""
-    axes = {axis for n in tree.children(group) if n.type == "array" for axis in array_axes(n)}
-    lengths = dict(axes)
-    return {dim for dim, length in axes if lengths[dim] != length}
+    return {dim for dim, lengths in lengths_in(tree, group).items() if len(lengths) > 1}
 
 
 def _lineage(path: str) -> Iterator[str]:
