@@ -67,6 +67,14 @@ def test_near_ranges_share_a_request_and_far_ones_do_not(storage, proxy, pack):
     ]
 
 
+def test_gaps_that_were_fetched_for_one_batch_serve_the_next(storage, proxy, pack):
+    for first in (0, 2000):
+        starts = range(first, MB - 4 * first, 10_000)
+        found = read_many(storage, [("packs/a", start, 2000) for start in starts])
+        assert found == [pack[start : start + 2000] for start in starts]
+    assert len(proxy.requests) == 1
+
+
 def test_a_huge_range_is_split(storage, proxy, pack):
     assert storage.read("packs/a", 0, SIZE) == pack
     assert (len(proxy.requests), asked(proxy)) == (4, SIZE)

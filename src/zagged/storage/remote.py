@@ -80,6 +80,7 @@ class RemoteStorage(Storage):
             elif len(buffer):
                 wanted.append(request)
         spans = merge(wanted, self.gap)
+        self.prefetch((s.name, s.start, s.stop) for s in spans if _is_sampled(s))
         pieces: list[Piece] = []
         windows: list[tuple[Span, int, int, int, Future]] = []
         for span in spans:
@@ -173,6 +174,13 @@ class RemoteStorage(Storage):
         for start, stop in windows:
             window = _submit(stop - start, self._range, name, start, stop)
             self._cache.put((name, (start, stop)), window, stop - start + ENTRY)
+
+
+def _is_sampled(span: Span) -> bool:
+    """Whether a span has many small reads with gaps between, as a random batch makes of an index's
+    leaves. The gaps are fetched anyway, and the next batch will want them."""
+    size = span.stop - span.start
+    return len(span.requests) > FEW_SPANS and 2 * len(span.requests) * span.longest < size <= PIECE
 
 
 def _submit(size: int, function: Callable[..., T], *arguments: Any) -> Future[T]:
