@@ -276,6 +276,8 @@ class Decoder:
         try:
             value = self.kind.decode(bytes(data), shape, self.schema)
             if self.kind.opaque:
+                if self.schema.kind == "bytes" and (len(value),) != shape:
+                    raise ValueError("its length disagrees with its shape")
                 return value
             if value.shape != shape:
                 raise ValueError(f"it has the shape {value.shape}, not {shape}")

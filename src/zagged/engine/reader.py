@@ -16,7 +16,7 @@ from zagged.engine.casting import labelled
 from zagged.engine.decoder import Decoder, decoded_sizes
 from zagged.engine.indexing import RowKey, split_key
 from zagged.engine.quick import quick_reader
-from zagged.engine.rows import Rows, as_position
+from zagged.engine.rows import Rows, Span, as_position
 from zagged.engine.samples import Samples
 from zagged.engine.scans import ReadAhead, copy_bare
 from zagged.engine.tree import Tree
@@ -56,7 +56,10 @@ class TensorReader:
 
     def get(self, key: Any) -> Any:
         """`tensor[key]`."""
-        picked = split_key(key, self.rows, self.rank)
+        try:
+            picked = split_key(key, self.rows, self.rank)
+        except IndexError as error:
+            raise labelled(error, self.node.path) from None
         if picked.position is not None:
             return self.one(picked.position, picked.rest)
         return self._parts(picked) if picked.rest else self.many(picked.positions)
@@ -265,7 +268,7 @@ class TensorReader:
 
     def _items(self, row: Row, key: tuple[Any, ...]) -> Any:
         """`sequence[key]`."""
-        items = Rows.of(self.tree.packs, (np.zeros(1, int), np.array([row[FIXED]])))
+        items = Span(row[FIXED], "item")
         item = as_position(key[0]) if key else None
         if item is not None:
             return self.decoder.part(*self._item(row, item), key[1:])
@@ -280,7 +283,7 @@ class TensorReader:
     def _parts(self, picked: RowKey) -> Samples:
         if self._sequence:
             rows = zip(picked.positions, picked.each(), strict=False)
-            return Samples._of([self.one(int(i), key) for i, key in rows], self.decoder.dtype)
+            return self._holding([self.one(int(i), key) for i, key in rows], picked)
         present, entries = self.entries(picked.positions)
         with self.naming(picked.positions, present):
             return self._decode_parts(entries, present, picked)
@@ -299,7 +302,14 @@ class TensorReader:
             decoder.part(tuple(next(rows)), entries.heap, rest) if found else None
             for found, rest in zip(there, key.each(), strict=False)
         ]
-        return Samples._of(values, decoder.dtype)
+        return self._holding(values, key, self._sequence)
+
+    def _holding(self, parts: list[Any], key: RowKey, skip: int = 0) -> Samples:
+        kind, template = self.decoder.kind, self._template()[skip:]
+        to_array = kind.to_array if kind.opaque and self._sequence and not skip else np.asarray
+        none = np.empty((0, len(template)), np.int64)
+        model = Samples([], none, dtype=self.decoder.dtype, template=template, to_array=to_array)
+        return model._holding(parts, key.typical)
 
     def _bare(self, positions: Positions) -> Samples | None:
         """A slice of tiny samples of one shape, copied from the ends of their pages."""

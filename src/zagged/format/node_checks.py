@@ -126,6 +126,8 @@ def _check_schema(schema: Schema) -> None:
         _need(schema.codec and 0 < schema.block_size <= MAX_BLOCK, "its block size is malformed")
     sides = (schema.tile_above, *(schema.tile or ()))
     _need(schema.tile != () and all(0 < n <= MAX_AXIS for n in sides), "its tiling is malformed")
+    if schema.tile and schema.dims is not None:
+        _need(len(schema.tile) == len(dims), "its tile does not fit its dims")
     if schema.fill is not None:
         _check_fill(_dtype(schema.fill[0]), schema.fill[1], dtype)
     if schema.kind in _KINDS:

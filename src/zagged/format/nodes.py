@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 import secrets
 import time
 from collections.abc import Mapping
@@ -23,6 +24,7 @@ from zagged.format.schema import Schema
 MAX_DEPTH = 64  # of a path, and of JSON in attributes
 MAX_META = 32 << 20
 LOOSE = "\0"  # begins the name of a loose key, which may share its name with a node
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 # A folder only leads to the nodes below it. A loose key is any key of the Zarr store that is
 # neither a node's metadata nor an array's chunk; it keeps its bytes as a scalar array would.
@@ -139,6 +141,8 @@ def check_name(name: str) -> None:
             f"{name!r} cannot be a name: it must not be empty, only dots or 'zarr.json', "
             "or hold a slash or a backslash."
         )
+    if _SURROGATE.search(name):
+        raise ValueError(f"{name!r} cannot be a name: it is not valid Unicode.")
 
 
 def dump_json(value: Mapping[str, Any]) -> bytes:
