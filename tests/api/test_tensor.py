@@ -55,3 +55,10 @@ def test_a_sample_of_the_wrong_shape_is_named(ds):
         tensor[0] = np.ones(3)
     with pytest.raises(ValueError, match="x: 2 values cannot be spread over 1 row"):
         tensor[:] = [np.ones((1, 3))] * 2
+
+
+def test_a_tensor_can_be_assigned_as_rows_or_as_one_sample(ds):
+    tensor = filled(ds, "x", [1, 2])
+    tensor[::-1] = tensor
+    ds.create_tensor("y")[0] = tensor
+    assert plain(ds["y"]) == [[2, 1], None]

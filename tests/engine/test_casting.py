@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+import zagged
 from tests.engine.helpers import TEXT, filled, plain, same
 from zagged.engine.casting import cast
 
@@ -134,8 +135,8 @@ def test_a_value_of_another_family_raises(ds, dtype, value):
 @pytest.mark.parametrize(
     "value",
     ["2020-01-31T12:00", "2020-01-31 12:00:00.000", "2020-01-31T12:00Z", "2020-01-31T13:00+01:00",
-     np.array("2020-01-31T12"), np.datetime64("2020-01-31T12", "ns"), datetime.datetime(2020, 1, 31, 12),
-     pd.Timestamp("2020-01-31T07:00", tz="America/New_York"),
+     np.array("2020-01-31T12"), np.datetime64("2020-01-31T12", "ns"),
+     datetime.datetime(2020, 1, 31, 12), pd.Timestamp("2020-01-31T07:00", tz="America/New_York"),
      datetime.datetime(2020, 1, 31, 12, tzinfo=datetime.UTC)],
     ids=str,
 )  # fmt: skip
@@ -171,7 +172,8 @@ def test_a_time_dtype_needs_a_unit(ds):
 @pytest.mark.parametrize(
     "array",
     [np.arange(6, dtype=">i4").reshape(2, 3), np.asfortranarray(np.arange(600.0).reshape(20, 30)),
-     np.arange(400).reshape(20, 20)[::-2, 1::3], np.array([[True, False]]), np.array([[1 + 2j]], ">c8"),
+     np.arange(400).reshape(20, 20)[::-2, 1::3], np.array([[True, False]]),
+     np.array([[1 + 2j]], ">c8"),
      np.array([["2020-01-01", "NaT"]], ">M8[ms]"), np.arange(40).astype("m8[h]").reshape(2, 20).T,
      np.array([["é", "日本"], ["", "a"]], ">U2"), np.array([["a\0", "\U0001f30a" * 99]], TEXT),
      np.array([["a", "bc"]], object), np.array([[b"a", b"b\0c"]]), np.float16([[np.nan, -0.0]]),
@@ -249,3 +251,28 @@ def test_nulls_inside_a_sample_are_masked_cells(ds):
 
 def test_an_empty_list_does_not_choose_the_dtype(ds):
     assert filled(ds, "x", [[], np.int16([1])]).dtype == "i2"
+
+
+def test_a_frame_of_integers_and_floats_is_not_rounded(ds):
+    with pytest.raises(OverflowError, match="9007199254740993"):
+        filled(ds, "x", [pd.DataFrame({"a": [2**53 + 1], "b": [0.5]})])
+
+
+def test_nat_is_a_fill_value_for_durations(ds):
+    assert np.isnat(ds.create_tensor("x", "m8[s]", fill_value="NaT").fill_value)
+
+
+def test_a_file_of_strings_is_refused(ds, tmp_path):
+    np.save(tmp_path / "words.npy", np.array(["a", "bc"]))
+    with pytest.raises(TypeError, match=r"x\[0\] File.*load it and store the array"):
+        filled(ds, "x", [zagged.File(tmp_path / "words.npy")])
+
+
+def test_lists_that_are_no_array_say_why(ds):
+    endless = []
+    endless += [endless, endless]
+    ds.create_tensor("x")
+    for value, message in [([[1], [1, 2]], "sequence="), (endless, "nested")]:
+        for rows in ({"x": [value]}, [{"x": value}]):
+            with pytest.raises(ValueError, match=rf"^x\b.*{message}"):
+                ds.extend(rows)

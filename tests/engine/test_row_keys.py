@@ -124,3 +124,10 @@ def test_keys_that_could_not_be_compared_are_refused(tx):
         ds.append({"k": np.arange(5)})
     with pytest.raises(ValueError, match="needs a dataset with a key"):
         tx.create_dataset("none").upsert({})
+
+
+def test_keys_of_equal_bytes_and_different_shapes_differ(tx):
+    ds = tx.create_dataset("grids", key="k")
+    ds.create_tensor("k")
+    grids = {"k": [np.ones((2, 3)), np.ones((3, 2))]}
+    assert [ds.upsert(grids), ds.upsert(grids)] == [(2, 0, 0), (0, 0, 2)]

@@ -147,8 +147,8 @@ def test_a_generator_is_stored_in_bounded_memory(repo, monkeypatch):
 
 @pytest.mark.parametrize(
     "wrap",
-    [lambda b: b, lambda b: [b], lambda b: (b,), lambda b: b.data, lambda b: pd.Series(b, copy=False),
-     lambda b: xr.DataArray(b), lambda b: np.ma.masked_array(b)],
+    [lambda b: b, lambda b: [b], lambda b: (b,), lambda b: b.data,
+     lambda b: pd.Series(b, copy=False), lambda b: xr.DataArray(b), np.ma.masked_array],
     ids=["array", "list", "tuple", "memoryview", "pandas", "xarray", "masked"],
 )  # fmt: skip
 def test_a_generator_may_fill_one_buffer_again_and_again(ds, wrap):

@@ -33,7 +33,7 @@ class Transaction(Snapshot):
     ) -> None:
         if kind is not None:
             self.abort()
-        elif not self._workspace.closed:
+        elif not self._session.has_ended:
             self.commit()
 
     @property

@@ -20,7 +20,7 @@ from zagged.engine.payloads import linked
 from zagged.engine.prepare import Streamed, is_lazy, prepare
 from zagged.engine.reader import TensorReader
 from zagged.engine.regions import result_rank
-from zagged.engine.rows import Span
+from zagged.engine.rows import Span, as_positions
 from zagged.engine.samples import Samples
 from zagged.engine.workspace import Workspace
 from zagged.engine.writer import Target, pieces_name, with_rows, with_targets, without_rows
@@ -44,6 +44,8 @@ def assign(workspace: Workspace, path: str, key: Any, value: Any) -> None:
             raise labelled(error, path) from None
         if picked.position is None:
             value = _unboxed(path, value)
+        elif isinstance(value, TensorReader):
+            value = value.many(range(len(value.rows)))
         if not picked.rest and _fills(reader, value):
             picked = picked._replace(rest=(Ellipsis,))
         if not picked.rest:
@@ -63,7 +65,7 @@ def replace_rows(
     rows, done = TensorReader(workspace, writable_tensor(workspace, path)).rows, 0
     for columns in batches_of({path: column}):
         values = columns[path]
-        at = np.asarray(positions[done : done + len(values)])
+        at = as_positions(positions[done : done + len(values)])
         done += len(values)
         if len(at) < len(values):
             break

@@ -75,6 +75,8 @@ def cast(value: Any, dtype: np.dtype, fill: Any = None) -> np.ndarray:
         if target == "T":
             return np.asarray(text, dtype, order="C")
         return cast(_times(text) if target == "M" else _ascii(text), dtype)
+    elif source in "UT" and target == "m" and (array == "NaT").all():
+        return np.full(array.shape, "NaT", dtype)
     elif source == target == "S":
         result = array.astype(dtype, order="C")
         exact = result == array
@@ -96,8 +98,6 @@ def missing_value(dtype: np.dtype, fill: Any = None) -> Any:
 
 def holding(fill: Any, dtype: np.dtype) -> np.ndarray:
     """A value to pad with, in `dtype` or, if that cannot hold it, in a wider one."""
-    if dtype.kind == "m" and isinstance(fill, str):
-        return np.array(fill, dtype)
     try:
         return cast(fill, dtype)
     except LossyCastError:
@@ -124,13 +124,18 @@ def _lossy(value: Any, dtype: Any) -> LossyCastError:
 
 def _of_list(value: list[Any] | tuple[Any, ...]) -> np.ndarray:
     types = _leaf_types(value, MAX_NESTING)
-    if types <= {float, bool}:
-        return np.array(value)
-    if types == {str}:
-        return np.array(value, TEXT)
     if any(issubclass(kind, np.ma.MaskedArray) for kind in types):
         return _of_masked(value)
-    array = np.array(value)
+    try:
+        array = np.array(value, TEXT if types == {str} else None)
+    except ValueError as error:
+        if "inhomogeneous" not in str(error):
+            raise
+        raise ValueError(
+            "its parts differ in shape, so it is no array. A tensor with sequence= takes such items"
+        ) from None
+    if types <= {float, bool} or types == {str}:
+        return array
     kind = array.dtype.kind
     rounded = kind in "fc" and (np.abs(array.real) >= np.float64(2**53)).any()
     # To give the items one dtype NumPy rounds integers, wraps times and spells out numbers.

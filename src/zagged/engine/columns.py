@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import copy
 import itertools
 import os
@@ -109,8 +110,10 @@ def cost(value: Any) -> int:
     if isinstance(value, str | bytes | bytearray):
         return len(value)
     if isinstance(value, list | tuple):
-        cells = value and isinstance(value[0], int | float)
-        return 32 * len(value) if cells else sum(map(cost, value))
+        try:
+            return _nested_cost(value)
+        except RecursionError:
+            return UNKNOWN_BYTES  # it is refused later, by name
     if isinstance(value, Samples):
         return int(value._extents.prod(axis=1).sum()) * value.dtype.itemsize
     if isinstance(value, Encoded | Linked):
@@ -121,6 +124,13 @@ def cost(value: Any) -> int:
         except OSError:
             return UNKNOWN_BYTES
     return 8 if value is None or isinstance(value, int | float) else UNKNOWN_BYTES
+
+
+def _nested_cost(value: Any) -> int:
+    if not isinstance(value, list | tuple):
+        return cost(value)
+    cells = value and isinstance(value[0], int | float)
+    return 32 * len(value) if cells else sum(map(_nested_cost, value))
 
 
 def column_of(name: str, values: Any) -> Any:
@@ -223,9 +233,10 @@ def _from_rows(rows: Iterable[Mapping[str, Any]], gap: Any = None) -> Iterator[C
             elif len(column) < count:
                 column += [gap] * (count - len(column))
             size += (its_size := cost(value))
-            column.append(
-                kept(value) if its_size < BATCH_BYTES else value
-            )  # a larger ends the batch
+            try:  # a large value ends its batch, so nothing can overwrite it
+                column.append(kept(value) if its_size < BATCH_BYTES else value)
+            except RecursionError:
+                raise ValueError(f"{name}: the value is nested too deeply") from None
         count, size = count + 1, size + 4 * ROW_BYTES
         if size >= BATCH_BYTES:
             yield _evened(columns, count, gap)
@@ -249,7 +260,7 @@ def kept(value: Any) -> Any:
         return np.array(value).data
     if isinstance(value, File) and isinstance(value.data, bytearray | memoryview):
         return File(value.path, bytes(value.data))
-    if isinstance(value, bytearray | Samples):
+    if isinstance(value, bytearray | array.array | Samples):
         return copy.deepcopy(value)
     if hasattr(value, "clone"):  # PyTorch
         return value.clone()

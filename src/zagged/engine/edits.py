@@ -13,7 +13,7 @@ from zagged.engine.columns import LEFT_OUT, WINDOW, Columns, batches_of, taken
 from zagged.engine.derived import follow
 from zagged.engine.dimensions import check_dimensions, ragged_uses
 from zagged.engine.prepare import Batch, prepare
-from zagged.engine.rows import Rows
+from zagged.engine.rows import Rows, as_positions
 from zagged.engine.workspace import Workspace
 from zagged.engine.writer import with_rows, without_rows
 from zagged.errors import NotFoundError
@@ -122,7 +122,7 @@ def delete_rows(workspace: Workspace, path: str, positions: range | np.ndarray) 
             return
         # From the end, so that the positions still to go stay what they were.
         for stop in range(len(positions), 0, -4 * WINDOW):
-            window = np.asarray(positions[max(stop - 4 * WINDOW, 0) : stop])
+            window = as_positions(positions[max(stop - 4 * WINDOW, 0) : stop])
             rows = Rows(workspace.require(path, "dataset").indexes["rows"])
             dataset = drop_samples(workspace, path, rows.ids(window))
             workspace.put(dataset.with_indexes(rows=rows.without(*runs_of(window)).index))

@@ -40,6 +40,8 @@ def known_values(column: Any) -> tuple[Any, np.ndarray | None]:
     elif hasattr(column, "isna") and column.ndim == 1 and not _is_numpys(column.dtype):
         missing = np.asarray(column.isna())
         values = column[~missing].to_numpy()
+    elif hasattr(column, "isna") and column.ndim == 2 and len(set(column.dtypes)) > 1:
+        return column.to_numpy(object), None
     else:
         return column.data if getattr(column, "chunksizes", None) else column.to_numpy(), None
     return values, missing if missing.any() else None

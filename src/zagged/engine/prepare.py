@@ -290,11 +290,11 @@ def _item(kind: Kind, schema: Schema, value: Any) -> Any:
     if isinstance(value, LinkError):
         raise value
     if isinstance(value, _Fetched):
-        found = kind.inspect(value.data, schema)
+        found = _inspected(kind, schema, value.data)
         size, digest = len(value.data), checksum(value.data)
         return Linked(value.link.to_bytes(), size, digest, found.shape, found.dtype)
     if isinstance(value, File):
-        return kind.inspect(value.read(), schema)
+        return _inspected(kind, schema, value.read())
     if isinstance(value, Streamed | Encoded | Linked):
         return value
     if not kind.opaque and (is_lazy(value) or isinstance(value, np.memmap)):
@@ -306,6 +306,13 @@ def _item(kind: Kind, schema: Schema, value: Any) -> Any:
         value = np.asanyarray(value.compute() if hasattr(value, "compute") else value)
     item = kind.prepare(value, schema)
     return item if isinstance(item, Encoded) else as_array(item)
+
+
+def _inspected(kind: Kind, schema: Schema, data: bytes) -> Encoded:
+    found = kind.inspect(data, schema)
+    if not kind.opaque and STRING in (schema.dtype, dtype_name(found.dtype)):
+        raise TypeError("a tensor of strings takes no files; load it and store the array")
+    return found
 
 
 def _finisher(kind: Kind, schema: Schema, lossless: bool) -> Callable[[Any], Any]:

@@ -35,7 +35,7 @@ def stored_keys(tree: Tree, dataset: Node, ids: np.ndarray) -> tuple[np.ndarray,
         if (entries.table[:, FORM] >= LINK).any():
             raise _unfit(node.path)
         contents = Decoder(tree.context, node.schema, node.indexes["tiles"]).contents(entries)
-        columns.append(_spread(present, [bytes(data) for data in contents]))
+        columns.append(_spread(present, entries.shapes, [bytes(data) for data in contents]))
     return hashed(columns)
 
 
@@ -43,10 +43,16 @@ def batch_parts(name: str, batch: Batch) -> Parts:
     content = batch.content
     if isinstance(content, np.ndarray):
         ends = boundaries(batch.shapes.prod(axis=1)).tolist()
-        return _spread(batch.present, [content[a:b].tobytes() for a, b in pairwise(ends)])
+        return _spread(
+            batch.present, batch.shapes, [content[a:b].tobytes() for a, b in pairwise(ends)]
+        )
     if isinstance(content, Batch) or not all(isinstance(x, np.ndarray | Encoded) for x in content):
         raise _unfit(name)
-    return _spread(batch.present, [x.data if type(x) is Encoded else x.tobytes() for x in content])
+    return _spread(
+        batch.present,
+        batch.shapes,
+        [x.data if type(x) is Encoded else x.tobytes() for x in content],
+    )
 
 
 def hashed(columns: Sequence[Parts]) -> tuple[np.ndarray, np.ndarray]:
@@ -108,6 +114,8 @@ def _unfit(name: str) -> TypeError:
     return TypeError(f"{name} is part of the key, so its samples cannot be tiled or linked")
 
 
-def _spread(present: np.ndarray, contents: list[bytes]) -> Parts:
+def _spread(present: np.ndarray, shapes: np.ndarray, contents: list[bytes]) -> Parts:
+    if shapes.shape[1] > 1:  # the bytes alone do not show the shape
+        contents = [s.tobytes() + c for s, c in zip(shapes.astype("<i8"), contents, strict=True)]
     found = iter(contents)
     return [next(found) if there else None for there in present.tolist()]

@@ -91,10 +91,9 @@ class Rows(Span):
         return run[AUX] + into
 
     def ids(self, positions: range | np.ndarray) -> np.ndarray:
-        if isinstance(positions, range):
-            if positions.step == 1:
-                return expand(*self.runs(positions.start, positions.stop))
-            positions = np.arange(positions.start, positions.stop, positions.step)
+        if isinstance(positions, range) and positions.step == 1:
+            return expand(*self.runs(positions.start, positions.stop))
+        positions = as_positions(positions)
         if self._only is not None or not len(positions):
             return positions + (self._only or 0)
         ordered = np.sort(positions)
@@ -184,6 +183,12 @@ def as_position(key: Any) -> int | None:
         return operator.index(key)
     except TypeError:
         return None
+
+
+def as_positions(positions: range | np.ndarray) -> np.ndarray:
+    if isinstance(positions, range):
+        return np.arange(positions.start, positions.stop, positions.step)
+    return positions
 
 
 def _entries(slots: np.ndarray, firsts: np.ndarray, lengths: np.ndarray) -> Entries:

@@ -13,7 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from zagged.engine.casting import cast, holding, missing_value
 from zagged.engine.indexing import split_key
 from zagged.engine.regions import parts_of, result_rank
-from zagged.engine.rows import Span
+from zagged.engine.rows import Span, as_positions
 from zagged.support.ranges import boundaries, gather
 from zagged.support.text import counted
 
@@ -221,8 +221,7 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
         return apply_ufunc(self, ufunc, method, inputs, options)
 
     def _taken(self, positions: range | np.ndarray) -> Samples:
-        if isinstance(positions, range):
-            positions = np.arange(positions.start, positions.stop, positions.step)
+        positions = as_positions(positions)
         present = self.present[positions] if self._present is not None else None
         at = positions if present is None else self._places[positions[present]]
         content: Any = self._content
