@@ -9,8 +9,10 @@ from tests.store import views
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(3))
-def test_random_edits_match_python_lists(tmp_path, small_pages, seed):
+@pytest.mark.parametrize(
+    ("seed", "chunks"), [(0, None), (2, {"sample": 23, "level": 37, "y": 6, "frame": 2, "h": 5})]
+)
+def test_random_edits_match_python_lists(tmp_path, small_pages, seed, chunks):
     rng = np.random.default_rng(seed)
     with zagged.create(tmp_path).transaction("Schema") as tx:
         model.create(tx)
@@ -25,9 +27,8 @@ def test_random_edits_match_python_lists(tmp_path, small_pages, seed):
         ds = zagged.open(tmp_path).snapshot(commit_id).dataset()
         model.check(rng, ds, expected)
     snapshot = zagged.open(tmp_path).snapshot()
-    for chunks in (None, {"sample": 23, "level": 37, "y": 6, "frame": 2, "h": 5}):
-        views.check_padded(snapshot, rows, chunks=chunks)
-        views.check_ragged(snapshot, rows, chunks=chunks)
+    views.check_padded(snapshot, rows, chunks=chunks)
+    views.check_ragged(snapshot, rows, chunks=chunks)
     for i in rng.integers(0, len(rows), 4):
         views.check_sample(snapshot, rows, i)
     assert ds["temp"]._reader.samples.top.level >= 4

@@ -237,6 +237,6 @@ def _targets(reader: TensorReader, picked: RowKey, ids: np.ndarray, value: Any) 
         for item, rest, part in zip(inner.positions, inner.each(), given, strict=False):
             if not rest and (spread := _broadcast(reader, part)) is not None:
                 part = spread
-            elif not rest and _is_cell(part) and reader.rank > 1 and not reader.decoder.kind.opaque:
+            elif not rest and _is_cell(part) and reader.rank > 1 and _holds_arrays(reader):
                 rest = (Ellipsis,)
             yield Target((row_id, int(item)), rest, part, f"{label}[{item}]")
