@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from typing import Any
 
@@ -11,21 +12,22 @@ from zagged.api.repository import open as open_repository
 from zagged.errors import ReadOnlyError
 from zagged.format.nodes import join
 from zagged.store.keys import METADATA, Keys
+from zagged.store.listing import keys_below
 from zagged.store.options import ViewOptions
 from zagged.store.zarr_store import on_thread
 
 MAX_CONSOLIDATED = 10_000  # nodes; the `samples` view has a group for every row
 
 
-def parse_url(url: str) -> tuple[str, str]:
+def parse_url(url: str) -> tuple[str, str | None]:
     """The location and the ref of `zagged://<path or URL>[@<ref>]`."""
     location = url.removeprefix("zagged://")
     # An @ before the path of an inner URL belongs to its user name.
     scheme, _, rest = location.rpartition("://")
     start = len(scheme) + 3 + max(rest.find("/"), 0) if scheme else 0
     at = location.rfind("@", start)
-    location, ref = (location, "main") if at < 0 else (location[:at], location[at + 1 :])
-    if not location or not ref:
+    location, ref = (location, None) if at < 0 else (location[:at], location[at + 1 :])
+    if not location or ref == "":
         raise ValueError("a URL has the form zagged:///path/to/repository@ref")
     return location, ref
 
@@ -40,10 +42,12 @@ class ZaggedFileSystem(AsyncFileSystem):
         super().__init__(asynchronous=options.pop("asynchronous", False))
         if keys is None:
             location, ref = parse_url(url)
-            view = {name: options.pop(name) for name in ViewOptions._fields if name in options}
+            view = ViewOptions.of(
+                **{n: options.pop(n) for n in ViewOptions._fields if n in options}
+            )
             links = {n: options.pop(n) for n in ("allow_links", "credentials") if n in options}
-            snapshot = open_repository(location, options or None, **links).snapshot(ref)
-            keys = Keys(snapshot._tree, ViewOptions.of(**view))
+            snapshot = open_repository(location, options or None, **links).snapshot(ref or "main")
+            keys = Keys(snapshot._tree, view)
         self._keys = keys
         self._fs_token_ = repr((keys.tree.__dask_tokenize__(), keys.options))
 
@@ -81,7 +85,10 @@ class ZaggedFileSystem(AsyncFileSystem):
         names = await on_thread(lambda: [join(folder, n) for n in self._keys.list_dir(folder)])
         if not names:
             names = [(await self._info(folder))["name"]] if folder else []
-        return [await self._info(name) for name in names] if detail else names
+        if detail:
+            return [await self._info(name) for name in names]
+        # Zarr cuts the folder off each name, spelt as it gave it.
+        return ["/" * path.startswith("/") + name for name in names]
 
     async def _pipe_file(self, *_: Any, **__: Any) -> None:
         raise ReadOnlyError("A zagged:// URL is read-only. Write through repo.transaction().")
@@ -100,21 +107,31 @@ class ZaggedFileSystem(AsyncFileSystem):
         data = self._keys.get(join(path, METADATA))
         if data is None or (document := _parsed(data)).get("node_type") != "group":
             return data
-        nodes: dict[str, Any] = {}
-        waiting = [""]
-        while waiting and len(nodes) <= MAX_CONSOLIDATED:
-            folder = waiting.pop()
-            for name in self._keys.list_dir(join(path, folder)):
-                below = self._keys.get(join(join(path, join(folder, name)), METADATA))
-                if below is not None and (found := _parsed(below)):
-                    found.pop("consolidated_metadata", None)
-                    nodes[join(folder, name)] = found
-                    waiting += [join(folder, name)] * (found.get("node_type") == "group")
-                if len(nodes) > MAX_CONSOLIDATED:
-                    break
+        nodes = self._members(path)
         consolidated = {"kind": "inline", "must_understand": False, "metadata": nodes}
-        document["consolidated_metadata"] = consolidated if len(nodes) <= MAX_CONSOLIDATED else None
+        document["consolidated_metadata"] = None if nodes is None else consolidated
         return json.dumps(document).encode()
+
+    def _members(self, path: str) -> dict[str, Any] | None:
+        """The metadata of the nodes below a group; None if they are too many. Zarr takes a group
+        whose members are left out for an empty one, so it is all or nothing."""
+        keys, waiting = self._keys, [""]
+        nodes: dict[str, Any] = {}
+        while waiting:
+            folder = waiting.pop()
+            names = keys_below(keys, join(path, folder).strip("/"), deep=False)
+            names = itertools.islice(names, MAX_CONSOLIDATED + 2)
+            members = [join(folder, name.partition("/")[0]) for name in names if "/" in name]
+            if len(nodes) + len(members) + len(waiting) > MAX_CONSOLIDATED:
+                return None
+            for member in members:
+                key = join(join(path, member), METADATA)
+                if (data := keys.get(key)) is not None and (found := _parsed(data)):
+                    found.pop("consolidated_metadata", None)
+                    nodes[member] = found
+                    if found.get("node_type") == "group":
+                        waiting.append(member)
+        return nodes
 
 
 def _parsed(data: Any) -> dict[str, Any]:

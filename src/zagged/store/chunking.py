@@ -42,6 +42,7 @@ def padded_chunks(
     cells = math.prod(inner)
     real = max(min(mean_cells, cells), 1) * max(itemsize // 8, 1)
     rows = min(_power_below(REAL_CELLS / real), _power_below(MAX_BYTES / 2 / (cells * itemsize)))
+    rows = min(rows, _power_below(2 * count - 1))
     while math.prod(grid_of((count, *extents), (rows, *inner))) > MAX_CHUNKS:
         if 2 * rows * math.prod(inner) * itemsize > MAX_BYTES:
             break

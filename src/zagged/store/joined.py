@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from zagged.engine.reader import TensorReader
+from zagged.engine.tiles import Shape
 from zagged.engine.writer import Target
 from zagged.format.entries import FIXED, Entries
 from zagged.store.chunking import joined_chunks
@@ -47,8 +48,8 @@ class Joined(TensorVariable):
             result[places] = pieces.read(self.served).reshape(-1, *result.shape[1:])
         return result
 
-    def holds_data(self, box: Box) -> bool:
-        return bool(len(self._rows(box)[1]))
+    def filled(self, rows: slice, chunks: Shape) -> Iterable[Shape]:
+        return super().filled(rows, chunks) if len(self._rows((rows,))[1]) else ()
 
     def edits(self, box: Box, new: np.ndarray, changed: np.ndarray) -> list[Target]:
         span, entries = self._rows(box)

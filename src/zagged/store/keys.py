@@ -17,12 +17,12 @@ from zagged.format import pages
 from zagged.format.entries import CHECKSUM, PACK, SIZE, checksum
 from zagged.format.index import Row
 from zagged.format.nodes import LOOSE, Node, join, load_json
+from zagged.store.listing import keys_below
 from zagged.store.options import ViewOptions
-from zagged.store.variable import Variable
+from zagged.store.variable import METADATA, Variable
 from zagged.store.view import Pins, View
 
-METADATA = "zarr.json"
-V2_METADATA = (".zarray", ".zmetadata")
+WITH_CODECS = (METADATA, ".zarray", ".zmetadata")
 PROVENANCE = ("zagged_commit", "zagged_parents", "zagged_time", "zagged_message")
 MAX_VIEWS = 64
 QUICK_BYTES = 256 << 10
@@ -61,7 +61,7 @@ class Keys:
         data = self._metadata(place)
         if data is None and not place.in_view and (loose := self.loose(key)) is not None:
             data = self.pinned(Place(loose, ()))(WHOLE)
-            if data is not None and key.endswith(V2_METADATA):
+            if data is not None and key.endswith(WITH_CODECS):
                 _refuse_unsafe(bytes(data))
         return None if data is None else memoryview(data)[slice(*span)]
 
@@ -69,7 +69,9 @@ class Keys:
         place = self.locate(key)
         if place.node is not None and place.address is not None and place.variable is None:
             found = self.find(place.node, place.address)
-            return None if found is None else len(found) if type(found) is bytes else found[0][SIZE]
+            if found is None:
+                return None
+            return found[0][SIZE] if isinstance(found, tuple) else len(found)
         data = self.get(key)
         return None if data is None else len(data)
 
@@ -93,15 +95,14 @@ class Keys:
 
     def list_dir(self, prefix: str) -> Iterator[str]:
         """The names directly below a prefix."""
-        path = prefix.strip("/")
-        return iter(dict.fromkeys(name.partition("/")[0] for name in self._below(path, False)))
+        below = keys_below(self, prefix.strip("/"), deep=False)
+        return iter(dict.fromkeys(name.partition("/")[0] for name in below))
 
     def list_prefix(self, prefix: str) -> Iterator[str]:
         path = prefix.rpartition("/")[0]
         start = prefix[len(path) + bool(path) :]
-        return (
-            join(path, name) for name in self._below(path, True, start) if name.startswith(start)
-        )
+        below = keys_below(self, path, deep=True, start=start)
+        return (join(path, name) for name in below if name.startswith(start))
 
     def locate(self, key: str) -> Place:
         path, rest = "", key
@@ -169,16 +170,17 @@ class Keys:
             return json.dumps(place.variable.document()).encode()
         if node is None or node.type in ("folder", "tensor"):
             return None
+        if node.type != "dataset":
+            _refuse_unsafe(node.meta)
         if node.type == "array":
-            _refuse_unsafe(node.meta)
             return node.meta
-        provenance = self._provenance()
-        if b"consolidated_metadata" in node.meta:
-            _refuse_unsafe(node.meta)
-        if node.type == "group" and not provenance:
+        stored = attrs = node.attrs
+        if self.tree.commit_id is not None:  # those that were written back name another version
+            attrs = {n: v for n, v in stored.items() if n not in PROVENANCE} | self._provenance()
+        if node.type == "group" and attrs == stored:
             return node.meta
         document = load_json(node.meta) if node.type == "group" else _GROUP
-        return json.dumps(document | {"attributes": node.attrs | provenance}).encode()
+        return json.dumps(document | {"attributes": attrs}).encode()
 
     def _provenance(self) -> dict[str, str]:
         if not self.options.provenance or self.tree.commit_id is None:
@@ -197,7 +199,7 @@ class Keys:
         if self.options.view == "samples":
             row = self._row_named(dataset, name)
             if row is None:
-                return child and Place(None, in_view=True)
+                return None if child is None else Place(None, in_view=True)
             if rest == METADATA:
                 return Place(dataset, in_view=True)
             name, _, rest = rest.partition("/")
@@ -216,56 +218,6 @@ class Keys:
         rows = rows_of(self.tree, self.tree.require(dataset.path, "dataset"))
         return int(name) if int(name) < len(rows) else None
 
-    def _below(self, path: str, deep: bool, start: str = "") -> Iterator[str]:
-        """The keys below a folder, relative to it. Unless `deep`, one of each sub-folder will do.
-
-        Sub-folders whose names do not begin with `start` may be left out.
-        """
-        place = self.locate(join(path, METADATA))
-        if place.node is not None and place.node.type not in ("folder", "tensor"):
-            yield METADATA
-        yield from self._chunks_below(path, deep)
-        names: list[str] = []
-        if place.in_view:
-            if place.node is not None and place.variable is None:
-                names = list(self.view(place.node, int(path.rpartition("/")[2])).names)
-        elif self.tree.get(path) is not None:
-            children = self.tree.children(path)
-            yield from (node.name[1:] for node in children if node.type == "loose")
-            names = [node.name for node in children if node.type not in ("loose", "tensor")]
-        for name in names:
-            yield from self._through(path, name, deep, start)
-        if place.node is not None and place.node.type == "dataset" and not place.in_view:
-            shown: Any = range(len(rows_of(self.tree, self.tree.require(path, "dataset"))))
-            if self.options.view != "samples":
-                shown = self.view(place.node).names
-            for name in map(str, shown):
-                if name not in names:
-                    found = self._through(path, name, deep, start)
-                    yield from found if deep else [f"{name}/{METADATA}"]
-
-    def _through(self, path: str, name: str, deep: bool, start: str) -> Iterator[str]:
-        for key in self._below(join(path, name), deep) if name.startswith(start) else ():
-            yield f"{name}/{key}"
-            if not deep:
-                return
-
-    def _chunks_below(self, path: str, deep: bool) -> Iterator[str]:
-        """The folder may be an array's, or lie among the keys of its chunks."""
-        owner = path
-        while True:
-            place = self.locate(join(owner, METADATA))
-            if place.variable is not None:
-                names = ChunkNames(len(place.variable.shape), True, "/")
-                yield from _relative(names, place.variable.addresses(), path[len(owner) :], deep)
-            elif place.node is not None and place.node.type == "array":
-                node = self.tree.require(owner, "array")
-                keys = (k for part in node.indexes["chunks"].scan() for k in part.keys.tolist())
-                yield from _relative(self.names(node), keys, path[len(owner) :], deep)
-            owner, _, name = owner.rpartition("/")
-            if name != "c" and not name.isdecimal():
-                return
-
 
 _GROUP = {"zarr_format": 3, "node_type": "group"}
 
@@ -277,16 +229,6 @@ def loose_path(key: str) -> str:
 
 def digest_of(data: Any) -> int:
     return -1 if data is None else checksum(data)
-
-
-def _relative(names: ChunkNames, addresses: Any, folder: str, deep: bool) -> Iterator[str]:
-    prefix = folder.strip("/") + "/" if folder else ""
-    for address in addresses:
-        name = names.name(address)
-        if name.startswith(prefix):
-            yield name[len(prefix) :]
-            if not (deep or prefix) and names.prefix and names.separator == "/":
-                return
 
 
 @lru_cache(64)

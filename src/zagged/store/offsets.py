@@ -54,7 +54,7 @@ class RaggedDim:
         if self._anchor is None:
             ends = self._all_starts
             first, last = ends.searchsorted(start, "right") - 1, ends.searchsorted(stop)
-            at = np.arange(first, min(last, len(self.rows)))
+            at = np.arange(int(first), min(int(last), len(self.rows)))
             at = at[ends[at + 1] > ends[at]]
             return Span(at, ends[at], ends[at + 1] - ends[at])
         ends, shifts = self._stretches

@@ -29,7 +29,7 @@ class ViewOptions(NamedTuple):
         """From users' arguments, checked."""
         if view not in VIEWS:
             raise ValueError(f"view must be 'padded', 'ragged' or 'samples', not {view!r}")
-        if not isinstance(chunks, Mapping | None):
+        if not isinstance(chunks, Mapping | None) or not all(type(d) is str for d in chunks or ()):
             raise TypeError("chunks maps dimensions to lengths, such as {'sample': 1000}")
         lengths = tuple(sorted((dim, operator.index(n)) for dim, n in (chunks or {}).items()))
         for dim, length in lengths:

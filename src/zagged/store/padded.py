@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
+
 import numpy as np
 
 from zagged.engine.reader import TensorReader
-from zagged.engine.tiles import Shape
+from zagged.engine.tiles import Shape, stored_tile
 from zagged.engine.writer import Target
-from zagged.format.entries import FIXED
+from zagged.format.entries import FIXED, FORM, TILED
 from zagged.store.chunking import padded_chunks
 from zagged.store.pieces import Pieces, refuse_padding
 from zagged.store.serving import Served
-from zagged.store.variable import Box, Variable, box_shape
+from zagged.store.variable import Box, Variable, WithoutRows, box_shape
 from zagged.support.ranges import expand
 
 
@@ -39,7 +42,7 @@ class TensorVariable(Variable):
     @property
     def tile(self) -> Shape | None:
         """Over the axes of a row."""
-        tile = self.reader.tile if len(self.reader.decoder.tile_index) else None
+        tile = self.reader.tile
         return tile and (1,) * bool(self.reader.schema.sequence) + tile
 
 
@@ -65,8 +68,28 @@ class Padded(TensorVariable):
         result[places] = stacked
         return result
 
-    def holds_data(self, box: Box) -> bool:
-        return bool(len(self._pieces(box)[1].entries))
+    def filled(self, rows: slice, chunks: Shape) -> Iterable[Shape]:
+        places, pieces = self._pieces((rows, *(slice(0, n) for n in self.shape[1:])))
+        if not len(pieces.entries):
+            return ()
+        items = [(place // chunks[0])[:, None] for place in places[1:]]
+        grids = -(-pieces.entries.shapes // np.array(chunks[len(items) :], np.int64))
+        found: set[Shape] = set()
+        for line in set(map(tuple, np.hstack([*items, grids]).tolist())):
+            inner = itertools.product(*map(range, line[len(items) :]))
+            found.update(line[: len(items)] + address for address in inner)
+        return sorted(found)
+
+    def row(self, reader: TensorReader, position: int) -> Variable:
+        """Of a variable of one row, which `reader` has at `position`: that row, in its tiles."""
+        self.reader = reader  # so that errors name the row
+        box = (slice(position, position + 1), *(slice(0, n) for n in self.shape[1:]))
+        entries = self._pieces(box)[1].entries
+        for i in np.flatnonzero(entries.table[:, FORM] == TILED)[:1]:
+            with reader.naming([position]):
+                tile = stored_tile(entries.table[i].tolist(), entries.heap, entries.rank)
+            return WithoutRows(self, position, (1,) * bool(reader.schema.sequence) + tile)
+        return WithoutRows(self, position)
 
     def edits(self, box: Box, new: np.ndarray, changed: np.ndarray) -> list[Target]:
         places, pieces = self._pieces(box)

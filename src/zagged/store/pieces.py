@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zagged.engine.casting import LossyCastError, cast
+from zagged.engine.casting import LossyCastError, cast, labelled
 from zagged.engine.reader import TensorReader
 from zagged.engine.writer import Target
 from zagged.format.entries import CHECKSUM, ENCODING, FORM, TILED, Entries
@@ -44,12 +44,12 @@ class Pieces(NamedTuple):
             return samples._padded(served.blank, shape)
         result = np.full((len(whole), *shape), served.blank)
         for i, array in zip(np.flatnonzero(whole).tolist(), samples._arrays(), strict=True):
-            result[(i, *map(slice, array.shape))] = array
+            result[_corner(i, array.shape)] = array
         for i in np.flatnonzero(~whole).tolist():
             with self.reader.naming(self.positions[i : i + 1]):
                 array = self._part(i)
             served.check(array, self.reader.node.path)
-            result[(i, *map(slice, array.shape))] = array
+            result[_corner(i, array.shape)] = array
         return result
 
     def edits(self, served: Served, new: np.ndarray, changed: np.ndarray) -> Iterator[Target]:
@@ -58,7 +58,7 @@ class Pieces(NamedTuple):
         for i in np.flatnonzero(changed.reshape(len(changed), -1).any(axis=1)).tolist():
             stops = zip(self.box, self.entries.shapes[i].tolist(), strict=True)
             key = tuple(slice(part.start, min(part.stop, length)) for part, length in stops)
-            real = (i, *map(slice, box_shape(key)), Ellipsis)
+            real = _corner(i, box_shape(key))
             if not changed[real].any():
                 continue
             changed[real] = False
@@ -70,7 +70,11 @@ class Pieces(NamedTuple):
                 continue
             array = self._decoded(i).copy()
             array[key] = cast(new[real], array.dtype)
-            yield Target(piece, (), decoder.kind.from_array(array), label)
+            try:
+                value = decoder.kind.from_array(array)
+            except ValueError as error:
+                raise labelled(error, label) from error
+            yield Target(piece, (), value, label)
 
     def _part(self, i: int) -> np.ndarray:
         decoder, row = self.reader.decoder, tuple(self.entries.table[i].tolist())
@@ -90,6 +94,11 @@ class Pieces(NamedTuple):
             if row[CHECKSUM]:
                 decoder.packs.cache.put(name, array, array.nbytes + 500)
         return array
+
+
+def _corner(i: int, shape: tuple[int, ...]) -> Any:
+    """The key of the real cells of a stacked piece."""
+    return (i, *map(slice, shape), Ellipsis)
 
 
 def refuse_padding(path: str, positions: Any, changed: np.ndarray) -> None:

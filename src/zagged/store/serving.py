@@ -27,9 +27,14 @@ class Served(NamedTuple):
         return cls(np.zeros((), dtype) if fill is None else np.array(fill, dtype))
 
     @classmethod
-    def of(cls, schema: Schema, padded: bool, mask: bool) -> Served:
-        """`padded` says whether any cell of the view holds no value."""
-        kind, dtype, fill = get_kind(schema.kind), np.dtype(schema.numpy_dtype), schema.fill_value
+    def of(
+        cls, schema: Schema, padded: bool, mask: bool, attrs: dict[str, Any] | None = None
+    ) -> Served:
+        """`padded` says whether any cell of the view holds no value. `attrs` are the tensor's."""
+        kind, fill = get_kind(schema.kind), schema.fill_value
+        dtype: Any = np.dtype(schema.numpy_dtype)
+        if fill is None and dtype.kind in "iu":
+            fill = _fill_in(attrs or {}, dtype)
         if dtype.kind in "mM":
             coarse = _COARSER_THAN_SECONDS + ("Y", "M") * (dtype.kind == "M")
             # xarray has no unit above seconds.
@@ -42,7 +47,7 @@ class Served(NamedTuple):
             return cls.plain(dtype)
         if dtype == np.uint64:
             return cls(np.array(np.iinfo(dtype).max, dtype), True, True)
-        wider = np.dtype("i1" if dtype.kind == "b" else f"i{min(2 * dtype.itemsize, 8)}")
+        wider: Any = np.dtype("i1" if dtype.kind == "b" else f"i{min(2 * dtype.itemsize, 8)}")
         return cls(np.array(np.iinfo(wider).min if dtype.kind == "i" else -1, wider), True, True)
 
     @property
@@ -117,6 +122,22 @@ def differs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.dtype.kind == "f":
         unequal |= np.signbit(a) != np.signbit(b)
     return unequal & ~(np.isnan(a) & np.isnan(b)) if a.dtype.kind in "fcmM" else unequal
+
+
+def plain_fill(value: Any) -> Any:
+    """The number that a float's `_FillValue` attribute spells in base64."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return struct.unpack("<d", base64.standard_b64decode(value))[0]
+    except (ValueError, struct.error):
+        raise ValueError(f"_FillValue must be a number, not {value!r:.60}") from None
+
+
+def _fill_in(attrs: dict[str, Any], dtype: Any) -> int | None:
+    """The integer that CF attributes call missing. A second such value would hide it."""
+    fill, limits = attrs.get("_FillValue", attrs.get("missing_value")), np.iinfo(dtype)
+    return fill if type(fill) is int and limits.min <= fill <= limits.max else None
 
 
 def _text_codec() -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 from zagged.engine.tiles import Shape, grid_of
 from zagged.engine.writer import Target
 from zagged.store.serving import Served, differs
+
+METADATA = "zarr.json"
 
 Box = tuple[slice, ...]  # a start and a stop on every axis
 
@@ -34,8 +36,9 @@ class Variable(ABC):
         """The assignments that give a box these values, given which of its cells change."""
         raise ValueError(f"{self.name} is computed from the samples, and cannot be changed.")
 
-    def holds_data(self, box: Box) -> bool:
-        return True
+    def filled(self, rows: slice, chunks: Shape) -> Iterable[Shape]:
+        """Which chunks of a grid over the other axes hold data in this part of the first one."""
+        return itertools.product(*map(range, grid_of(self.shape[1:], chunks)))
 
     def read(self, box: Box) -> np.ndarray:
         values = self.values(box) if all(part.stop > part.start for part in box) else None
@@ -66,9 +69,10 @@ class Variable(ABC):
         return None if values is None else self.served.encode(values)
 
     def addresses(self) -> Iterator[Shape]:
-        for address in itertools.product(*map(range, grid_of(self.shape, self.chunks))):
-            if self.holds_data(self.box(address) or ()):
-                yield address
+        """Of the chunks that are not missing."""
+        for n, start in enumerate(range(0, self.shape[0], self.chunks[0])):
+            rows = slice(start, start + self.chunks[0])
+            yield from ((n, *rest) for rest in self.filled(rows, self.chunks[1:]))
 
     def chunk_edits(self, address: Shape, data: Any) -> list[Target]:
         """What writing a chunk, or deleting it with None, asks of the samples."""
@@ -86,23 +90,23 @@ class Variable(ABC):
 
 
 class WithoutRows(Variable):
-    """The only row of a variable."""
+    """One row of a variable."""
 
-    def __init__(self, whole: Variable, chunks: Shape | None) -> None:
-        self._whole = whole
+    def __init__(self, whole: Variable, row: int, chunks: Shape | None = None) -> None:
+        self._whole, self._row = whole, slice(row, row + 1)
         self.name, self.path, self.served = whole.name, whole.path, whole.served
         self.dims, self.shape, self.attrs = whole.dims[1:], whole.shape[1:], whole.attrs
         self.chunks, self.own_attrs = chunks or whole.chunks[1:], whole.own_attrs
 
     def values(self, box: Box) -> np.ndarray | None:
-        values = self._whole.values((slice(0, 1), *box))
+        values = self._whole.values((self._row, *box))
         return None if values is None else values[0, ...]
 
     def edits(self, box: Box, new: np.ndarray, changed: np.ndarray) -> list[Target]:
-        return self._whole.edits((slice(0, 1), *box), new[None], changed[None])
+        return self._whole.edits((self._row, *box), new[None], changed[None])
 
-    def holds_data(self, box: Box) -> bool:
-        return self._whole.holds_data((slice(0, 1), *box))
+    def addresses(self) -> Iterator[Shape]:
+        return iter(self._whole.filled(self._row, self.chunks))
 
 
 def box_shape(box: Box) -> Shape:

@@ -33,6 +33,7 @@ class Pin(NamedTuple):
 
 
 Pins = dict[str, Pin]
+ID_ATTRS = {"long_name": "zagged row id"}
 
 
 class View:
@@ -48,6 +49,7 @@ class View:
     ) -> None:
         self.dataset = tree.require(path, "dataset")
         self.rows = rows_of(tree, self.dataset)
+        self._all_rows = tree, self.rows
         if row is not None:
             tree = Selection(tree, path, self.rows.runs(row, row + 1), None)
             self.rows = rows_of(tree, tree.require(path, "dataset"))
@@ -95,9 +97,11 @@ class View:
 
     def _variable(self, name: str) -> Variable:
         variable = self.names[name](name)
-        if self._row is not None:
-            tile = variable.tile if isinstance(variable, Padded) else None
-            variable = WithoutRows(variable, tile)
+        if self._row is not None and isinstance(variable, Padded):
+            tree, rows = self._all_rows
+            variable = variable.row(TensorReader(tree, variable.reader.node, rows), self._row)
+        elif self._row is not None:
+            variable = WithoutRows(variable, 0)
         asked = dict(self._options.chunks)
         variable.chunks = tuple(
             max(length if asked.get(dim) == -1 else min(asked.get(dim, chunk), length), 1)
@@ -133,7 +137,8 @@ class View:
 
     def _served(self, reader: TensorReader, name: str, padded: bool, last_dim: str) -> Served:
         pin = (self._pins or {}).get(self._pin_name(name))
-        served = Served.of(reader.schema, padded or bool(pin and pin.masked), self._options.mask)
+        padded = padded or bool(pin and pin.masked)
+        served = Served.of(reader.schema, padded, self._options.mask, reader.node.attrs)
         if served.dtype == "S1" and last_dim not in self._dims_of_others:
             return Served(served.blank.astype("S2"))  # xarray would join the characters
         return served
@@ -190,8 +195,8 @@ class View:
         return Formula(name, axes, Served.plain(bool), lambda box: reader.entries(rows_in(box))[0])
 
     def _ids(self, name: str) -> Variable:
-        axes = dict([self._row_axis])
-        return Formula(name, axes, Served.plain("i8"), lambda box: self.rows.ids(rows_in(box)))
+        axes, served = dict([self._row_axis]), Served.plain("i8")
+        return Formula(name, axes, served, lambda box: self.rows.ids(rows_in(box)), dict(ID_ATTRS))
 
 
 def _axes(schema: Schema) -> list[tuple[str, int | None]]:

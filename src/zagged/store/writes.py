@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ from zagged.engine import declare
 from zagged.engine.chunks import Address, ChunkNames, empty_chunks, put_chunks, stored_chunks
 from zagged.engine.edits import updating, writable_tensor
 from zagged.engine.workspace import Workspace
-from zagged.engine.writer import Target, with_targets
+from zagged.engine.writer import with_targets
 from zagged.format.entries import Entries
 from zagged.format.index import Row
 from zagged.format.index_edit import edited
-from zagged.format.nodes import MAX_DEPTH, MAX_META, Node, join, new_node_id
+from zagged.format.nodes import MAX_DEPTH, Node, join, new_node_id
 from zagged.store.keys import METADATA, Keys, Place, loose_path
 from zagged.store.options import ViewOptions
-from zagged.store.variable import Variable
+from zagged.store.view_writes import dataset_attrs, node_document, view_change
 
 BUFFER_BYTES = 4 << 20
 BUFFER_BELOW = 1 << 20  # a larger chunk is worth a write of its own
@@ -80,7 +79,9 @@ class WritableKeys(Keys):
         with self.tree.atomic():
             node, place = self.tree.get(path), self.locate(join(path, METADATA))
             if node is not None and node.type == "tensor":
-                return declare.delete_tensor(self.tree, path)
+                if place.variable is not None:  # the `samples` view has no such keys
+                    declare.delete_tensor(self.tree, path)
+                return
             if place.in_view and place.node is not None:
                 raise ValueError(f"{path} is computed from the samples, and cannot be deleted.")
             self.tree.remove_tree(path)
@@ -164,7 +165,15 @@ class WritableKeys(Keys):
                 self._adopt(path, names)
             parent = workspace.get(node.parent) if path else None
             if parent is not None and parent.type == "dataset":
-                declare.check_axes(workspace, parent.path, node)
+                self._check_beside_rows(parent, node)
+
+    def _check_beside_rows(self, dataset: Node, array: Node) -> None:
+        if dataset.row_dim in dict(declare.array_axes(array)):
+            raise ValueError(
+                f"{array.path} has the row dimension {dataset.row_dim!r}, so it must be a tensor, "
+                "which a Zarr client cannot create. Store it with zagged.write."
+            )
+        declare.check_axes(self.tree, dataset.path, array)
 
     def _spill(self, array: Node) -> None:
         """Turn an array's chunks into loose keys."""
@@ -195,53 +204,3 @@ def check_key(key: str) -> None:
             f"{key!r:.200} cannot be a key: it has an empty part, '.', '..', a NUL, "
             f"or more than {2 * MAX_DEPTH} parts."
         )
-
-
-def node_document(data: Any) -> dict[str, Any] | None:
-    """The content of a zarr.json, if it is a group's or an array's."""
-    try:
-        document = json.loads(bytes(data)) if data is not None and len(data) <= MAX_META else None
-    except (ValueError, RecursionError):
-        return None
-    if not isinstance(document, dict):
-        return None
-    kind = document.get("node_type")
-    return document if kind == "group" or (kind == "array" and ChunkNames.of(document)) else None
-
-
-def dataset_attrs(dataset: Node, document: dict[str, Any] | None) -> dict[str, Any]:
-    if document is None or document["node_type"] != "group":
-        raise ValueError(f"{dataset.path or '/'} is a dataset. To replace it, delete all of it.")
-    return document.get("attributes") or {}
-
-
-def view_change(key: str, place: Place, data: Any) -> list[Target] | dict[str, Any]:
-    """What a write into a view asks for: edits of samples, or `{"attributes": ...}`."""
-    variable = place.variable
-    if variable is not None and place.address is not None:
-        return variable.chunk_edits(place.address, data)
-    document = node_document(data)
-    if variable is not None and document is not None:
-        return _attrs_change(variable, document)
-    if place.node is None and data is None:
-        return []
-    if place.node is not None and document and document.get("attributes", {}) == place.node.attrs:
-        return []
-    raise ValueError(f"{key} is computed from a dataset, and cannot be changed through its store.")
-
-
-def _attrs_change(variable: Variable, document: dict[str, Any]) -> Any:
-    served = variable.document()
-    for name in ("node_type", "shape", "data_type", "chunk_grid", "dimension_names"):
-        if document.get(name) != served[name]:
-            raise ValueError(
-                f"{variable.name} is a view of a dataset, whose {name} cannot be changed through "
-                "the store. Use the dataset's methods, or zagged.write."
-            )
-    attrs, old = document.get("attributes") or {}, served["attributes"]
-    changed = {n: v for n, v in attrs.items() if json.dumps(v) != json.dumps(old.get(n, [v]))}
-    own = variable.own_attrs
-    new = {name: value for name, value in own.items() if name in attrs} | changed
-    if variable.path is None and changed:
-        raise ValueError(f"{variable.name} is computed from the samples, and cannot be changed.")
-    return {"attributes": new} if changed or len(new) < len(own) else []
