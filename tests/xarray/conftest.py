@@ -5,6 +5,13 @@ import xarray as xr
 
 
 @pytest.fixture
+def tx(repo):
+    transaction = repo.transaction("Write")
+    yield transaction
+    transaction.abort()
+
+
+@pytest.fixture
 def grid():
     rng = np.random.default_rng(0)
     return xr.Dataset(

@@ -73,3 +73,37 @@ def test_means_of_real_files_equal_a_loop(repo, data, view, file, name, options)
         rows = values if options else np.split(values, np.cumsum(source.NUM_PTS.values)[:-1])
     ds = xr.open_dataset(repo.url, view=view, chunks={})
     assert_allclose(ds.zagged.mean(name), [np.nanmean(row) for row in rows], rtol=1e-12)
+
+
+def test_rows_picked_with_isel_never_get_another_rows_observations(repo, profiles, view):
+    ds = opened(repo, view).isel(sample=[6, 7])
+    if view == "padded":
+        assert_array_equal(ds.zagged.row(1).temp, profiles[7])
+        return
+    for call in (lambda: ds.zagged.row(1), lambda: ds.zagged.broadcast("lat"), ds.zagged.mean):
+        with pytest.raises(ValueError, match=r"Select rows with \.zagged\.select"):
+            call()
+
+
+def test_times_and_images_are_reduced_without_their_padding(repo, view):
+    with repo.transaction() as tx:
+        ds = tx.create_dataset()
+        ds.create_tensor("when", "M8[s]", {"level": None})
+        ds.create_tensor("image", kind="image")
+        ds.append({"when": np.array([2, 4], "M8[s]"), "image": np.full((1, 2, 3), 7, "u1")})
+        ds.append({"when": np.array([], "M8[s]"), "image": np.full((3, 1, 3), 9, "u1")})
+    ds = opened(repo, view)
+    assert_array_equal(ds.zagged.mean("when"), np.array([3, "NaT"], "M8[s]"))
+    assert_array_equal(ds.zagged.max("when"), np.array([4, "NaT"], "M8[s]"))
+    assert np.unique(ds.zagged.min("image")).tolist() == [7, 9]
+
+
+def test_a_selection_renumbers_the_rows_of_its_observations(view):
+    ds = xr.Dataset(
+        {
+            "n": ("row", [2, 1, 3], {"sample_dimension": "obs"}),
+            "owner": ("obs", [0, 0, 1, 2, 2, 2], {"instance_dimension": "row"}),
+        }
+    )
+    rows = [2, 1] if view == "ragged" else slice(None, 0, -1)
+    assert ds.zagged.select(rows).owner.values.tolist() == [0, 0, 0, 1]

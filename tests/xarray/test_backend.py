@@ -84,3 +84,36 @@ def test_a_graph_holds_references_and_no_pages(repo):
     array = repo.snapshot().dataset()["x"].to_dask()
     array.sum().compute()
     assert len(pickle.dumps(array)) < 5000
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"decode_cf": False},
+        {"mask_and_scale": False, "decode_times": False, "drop_variables": ["sst", "temp"]},
+    ],
+)
+def test_decoding_options_act_as_in_open_zarr(mixed, options):
+    stock = xr.open_datatree(mixed.snapshot().store(), engine="zarr", **options)
+    ours = xr.open_datatree(mixed.url, **options)
+    xr.testing.assert_identical(ours, stock)
+    assert (ours["grid/time"].dtype, ours["rows/flag"].dtype) == ("i8", "i4")
+
+
+def test_dask_keys_follow_the_version_however_the_data_is_opened(tmp_path):
+    repo, names = zagged.create(url := f"sqlite:///{tmp_path}/one.db"), []
+    for value in (1.0, 2.0):
+        with repo.transaction() as tx:
+            zagged.write(xr.Dataset({"x": ("n", np.full(4, value))}), tx)
+        names += [
+            xr.open_dataset(f"zagged://{url}@main", engine="zagged", chunks={}).x.data.name,
+            xr.open_dataset(url, engine="zagged").chunk().x.data.name,
+            xr.open_datatree(url, engine="zagged", chunks={})["x"].data.name,
+            xr.open_mfdataset([url], engine="zagged").x.data.name,
+        ]
+    assert not set(names[:4]) & set(names[4:])
+
+
+def test_a_store_is_sent_to_open_zarr(repo):
+    with pytest.raises(TypeError, match=r"A store goes to xarray\.open_zarr"):
+        xr.open_dataset(repo.snapshot().store(), engine="zagged")

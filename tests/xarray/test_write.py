@@ -1,3 +1,5 @@
+import warnings
+
 import dask.array
 import numpy as np
 import pandas as pd
@@ -8,13 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import zagged
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-@pytest.fixture
-def tx(repo):
-    transaction = repo.transaction("Write")
-    yield transaction
-    transaction.abort()
 
 
 def stored(tx, **options):
@@ -77,10 +72,10 @@ CORRUPTIONS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 @pytest.mark.parametrize("name", CORRUPTIONS)
 def test_what_a_stock_append_would_corrupt_is_refused_by_name(tx, grid, name):
-    grid.isel(time=slice(6)).to_zarr(tx.store())
+    with warnings.catch_warnings(action="ignore"):  # about strings of a fixed length
+        grid.isel(time=slice(6)).to_zarr(tx.store())
     with pytest.raises(ValueError, match=f"^{name}"):
         zagged.write(CORRUPTIONS[name](grid.isel(time=slice(6, None))), tx, append_dim="time")
     xr.testing.assert_identical(stored(tx), grid.isel(time=slice(6)))

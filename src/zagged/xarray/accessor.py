@@ -7,11 +7,11 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from zagged.support.ranges import boundaries, expand, runs_of
 from zagged.support.text import some
+from zagged.xarray.reductions import reduce_joined
 
 REDUCES = {  # the kinds of dtype that each reduction applies to
     "count": "biufcmMSUTO",
@@ -25,12 +25,14 @@ REDUCES = {  # the kinds of dtype that each reduction applies to
 
 def size_variables(data: xr.Dataset) -> dict[str, Hashable]:
     """The variable that has the lengths of each ragged dimension."""
-    found = {}
+    found: dict[str, Hashable] = {}
     for name, variable in data.variables.items():
         dim = variable.attrs.get("sample_dimension") or variable.attrs.get("padded_dimension")
         if dim is None and str(name).endswith("_size") and variable.dtype.kind in "iu":
             dim = str(name).removesuffix("_size")
-        if dim in data.dims or f"{dim}_padded" in data.dims:
+            if dim in found:  # a variable that says so comes before one that is only named so
+                continue
+        if variable.ndim and (dim in data.dims or f"{dim}_padded" in data.dims):
             found[str(dim)] = name
     return found
 
@@ -49,13 +51,19 @@ class RaggedAccessor:
         everything = np.arange(data.sizes[row_dim])
         picked = np.atleast_1d(everything[rows if isinstance(rows, slice) else _key(rows)])
         indexers: dict[Hashable, Any] = {row_dim: _simplest(picked)}
-        for dim, name in self._sizes.items():
-            sizes = data.variables[name].values.astype(np.int64)
+        for dim in self._sizes:
+            sizes = self._lengths(dim)
             if self._is_joined(dim):
                 indexers[dim] = _simplest(expand(boundaries(sizes)[picked], sizes[picked]))
             for padded in self._padded_names(dim):
                 indexers[padded] = slice(int(sizes[picked].max(initial=0)))
-        return data.isel(indexers)
+        data = data.isel(indexers)
+        for name, variable in list(data.variables.items()):
+            if variable.attrs.get("instance_dimension") == row_dim and variable.ndim == 1:
+                owners = data.zagged._owners(str(variable.dims[0]))
+                fits = np.promote_types(variable.dtype, np.min_scalar_type(-len(picked) - 1))
+                data[name] = variable.copy(data=owners.astype(fits))
+        return data
 
     def row(self, i: int) -> xr.Dataset:
         """One row as an ordinary Dataset, without padding."""
@@ -70,8 +78,7 @@ class RaggedAccessor:
             raise ValueError(f"{array.name} needs a value for each row along {row_dim!r}")
         if not self._is_joined(dim):
             return array.where(self._real(dim, dim)).transpose(row_dim, dim, ...)
-        sizes = data.variables[self._sizes[dim]].values
-        owners = xr.Variable(dim, np.repeat(np.arange(len(sizes)), sizes))
+        owners = xr.Variable(dim, self._owners(dim))
         return xr.DataArray(array.variable.isel({row_dim: owners}), name=array.name)
 
     def reduce(self, how: str, variables: Any = None, dim: str | None = None) -> Any:
@@ -142,6 +149,20 @@ class RaggedAccessor:
     def _is_joined(self, dim: str) -> bool:
         return "sample_dimension" in self._data[self._sizes[dim]].attrs and dim in self._data.dims
 
+    def _lengths(self, dim: str, total: int | None = None) -> np.ndarray:
+        sizes = self._data.variables[self._sizes[dim]].values.astype(np.int64)
+        total = self._data.sizes.get(dim) if total is None else total
+        if self._is_joined(dim) and sizes.sum() != total:
+            raise ValueError(
+                f"The rows' lengths add up to {sizes.sum()}, but {dim!r} has {total} values. "
+                "Select rows with .zagged.select(), not isel()."
+            )
+        return sizes
+
+    def _owners(self, dim: str) -> np.ndarray:
+        sizes = self._lengths(dim)
+        return np.repeat(np.arange(len(sizes)), sizes)
+
     def _padded_names(self, dim: str) -> list[str]:
         name = f"{dim}_padded" if "sample_dimension" in self._data[self._sizes[dim]].attrs else dim
         return [name] if name in self._data.dims else []
@@ -157,8 +178,8 @@ class RaggedAccessor:
             raise TypeError(f"values of dtype {variable.dtype} have no {how}")
         attrs = {} if how == "count" else variable.attrs
         for dim in [dim for dim in dims if self._is_joined(dim) and dim in variable.dims]:
-            variable, sizes = variable.transpose(dim, ...), self._data[self._sizes[dim]].values
-            result = _reduce_joined(how, variable.data, sizes.astype(np.int64))
+            variable = variable.transpose(dim, ...)
+            result = reduce_joined(how, variable.data, self._lengths(dim, variable.shape[0]))
             return xr.Variable((self._row_dim, *variable.dims[1:]), result, attrs)
         padded = {n: dim for dim in dims for n in self._padded_names(dim) if n in variable.dims}
         real: Any = variable.notnull() if how == "count" else True
@@ -182,45 +203,3 @@ def _simplest(positions: np.ndarray) -> slice | np.ndarray:
     return (
         slice(int(starts.sum()), int(starts.sum() + sizes.sum())) if len(starts) < 2 else positions
     )
-
-
-def _reduce_joined(how: str, values: Any, sizes: np.ndarray) -> Any:
-    ends = boundaries(sizes)
-    if ends[-1] != len(values):
-        raise ValueError(
-            f"The rows' lengths add up to {ends[-1]}, but there are {len(values)} values. "
-            "Select rows with .zagged.select(), not isel()."
-        )
-    if isinstance(values, np.ndarray) or not len(values):
-        return _reduce_block(np.asarray(values), how, sizes)
-    import dask.array
-
-    # Each block ends where a row does.
-    rows = np.unique([0, *ends.searchsorted(np.cumsum(values.chunks[0])[:-1]), len(sizes)])
-    blocks = values.rechunk({0: tuple(np.diff(ends[rows]).tolist())})
-    lengths = dask.array.from_array(sizes, chunks=(tuple(np.diff(rows).tolist()),))
-    axes = tuple(range(values.ndim))
-    dtype = _reduce_block(np.zeros(1, values.dtype), how, np.ones(1, int)).dtype
-    return dask.array.blockwise(
-        _reduce_block,
-        axes,
-        *(blocks, axes, how, None, lengths, (0,)),
-        align_arrays=False,
-        adjust_chunks={0: lengths.chunks[0]},
-        meta=np.empty((0,) * values.ndim, dtype),
-    )
-
-
-def _reduce_block(values: np.ndarray, how: str, sizes: np.ndarray) -> np.ndarray:
-    shape = (len(sizes), *values.shape[1:])
-    table = values.reshape(len(values), int(np.prod(shape[1:])))
-    if how == "count":
-        table = ~pd.isna(table.astype(object) if table.dtype.kind == "T" else table)
-        return np.diff(
-            np.insert(table.cumsum(axis=0), 0, 0, axis=0)[boundaries(sizes)], axis=0
-        ).reshape(shape)
-    table = table.astype(np.float64) if table.dtype.kind in "biuf" else table
-    owners = pd.Categorical.from_codes(np.repeat(np.arange(len(sizes)), sizes), range(len(sizes)))
-    groups = pd.DataFrame(table).groupby(owners, observed=False)
-    result = groups.std(ddof=0) if how == "std" else getattr(groups, how)()
-    return result.to_numpy(table.dtype).reshape(shape)

@@ -96,17 +96,25 @@ def _located(
     """A version that never changes, and the path of the group in it."""
     from zagged.api import repository
     from zagged.api.handle import Handle
+    from zagged.api.snapshot import Snapshot
     from zagged.format.nodes import clean_path, join
     from zagged.protocol import parse_url
 
     if isinstance(source, str) and source.startswith("zagged://"):
         source, named = parse_url(source)
+        if ref and named and ref != named:
+            raise ValueError(f"The URL names the ref {named!r}, but ref={ref!r}. Give only one.")
         ref = ref or named
     if isinstance(source, str | os.PathLike):
         links = {"allow_links": allow_links or (), "credentials": credentials}
         source = repository.open(source, storage_options, **links)  # type: ignore[arg-type]
     if isinstance(source, repository.Repository):
         source = source.snapshot(ref or "main")
+    elif not isinstance(source, Snapshot | Handle):
+        raise TypeError(
+            "engine='zagged' opens a path, URL, repository, snapshot or dataset, "
+            f"not a {type(source).__name__}. A store goes to xarray.open_zarr."
+        )
     elif ref is not None:
         raise ValueError("ref= goes with a repository; a snapshot or dataset has its version")
     path = source.path if isinstance(source, Handle) else ""

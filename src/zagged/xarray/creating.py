@@ -46,13 +46,17 @@ def _template(variable: xr.Variable) -> xr.Variable:
     encoding, dtype = dict(variable.encoding), variable.dtype
     if len(encoding.get("chunks") or ()) != variable.ndim:
         encoding["chunks"] = _chunks(variable)
-    if dtype.kind in "SUTO" and "calendar" not in encoding:
+    first = next(iter(variable.values.flat), None) if dtype.kind == "O" else None
+    if dtype.kind in "SUTO" and not hasattr(first, "calendar"):
         for name in ("dtype", "char_dim_name", "_Encoding", "_FillValue"):
             encoding.pop(name, None)
     if dtype.kind in "mM":
         # Units that suit the first values may be too coarse for those appended later.
         unit = UNITS[np.datetime_data(dtype)[0]]
         encoding.setdefault("units", f"{unit} since 1970-01-01" if dtype.kind == "M" else unit)
+        encoding.setdefault("dtype", "int64")
+    elif hasattr(first, "calendar"):  # cftime
+        encoding.setdefault("units", "microseconds since 1970-01-01")
         encoding.setdefault("dtype", "int64")
     data: Any
     if dtype.kind == "O":

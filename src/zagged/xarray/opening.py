@@ -13,7 +13,7 @@ from xarray.core import indexing
 from zagged.compute.reads import ArraySource, Source, ViewSource, keys_of
 from zagged.engine.reader import rows_of
 from zagged.engine.tree import Tree
-from zagged.errors import NotFoundError
+from zagged.errors import FormatError, NotFoundError
 from zagged.format.nodes import join
 from zagged.store.access import Access
 from zagged.store.keys import METADATA
@@ -67,7 +67,10 @@ class _Group(AbstractDataStore):
         node = self._tree.get(path)
         source: Source
         if node is not None and node.type == "array":
-            source = ArraySource(self._tree, path)
+            try:
+                source = ArraySource(self._tree, path)
+            except FormatError:  # a layout that only zarr itself reads
+                return variable
         else:
             source = ViewSource(self._tree, path, self._options)
         preferred = dict(zip(variable.dims, source.task_chunks, strict=True))

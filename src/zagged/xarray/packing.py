@@ -29,6 +29,35 @@ def same_packing(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
     return a.keys() == b.keys() and all(np.array_equal(a[name], b[name]) for name in a)
 
 
+def decoded(name: Any, variable: xr.Variable) -> xr.Variable:
+    if not packing_of(variable.attrs):
+        return variable
+    return xr.conventions.decode_cf_variable(name, variable.copy(False), concat_characters=False)
+
+
+def inherit_units(data: xr.Dataset) -> None:
+    """The bounds of times that are not decoded have their units, by CF's rule."""
+    for variable in data.variables.values():
+        packing, bounds = packing_of(variable.attrs), variable.attrs.get("bounds")
+        if "units" in packing and isinstance(bounds, str) and bounds in data.variables:
+            for name in packing.keys() & {"units", "calendar"}:
+                data.variables[bounds].attrs.setdefault(name, packing[name])
+
+
+def check_meaning(name: Any, new: Mapping[Any, Any], stored: Mapping[Any, Any]) -> None:
+    """Raise if these attributes say that the same number means another thing."""
+    if "units" in new and "units" in stored and new["units"] != stored["units"]:
+        raise ValueError(
+            f"{name} has the units {new['units']!r}, but the stored one {stored['units']!r}"
+        )
+    flags = _flags(stored)
+    for value, meaning in _flags(new).items():
+        if flags and flags.get(value) != meaning:
+            raise ValueError(
+                f"{name}: {value} means {meaning!r}, but in the stored one {flags.get(value)!r}"
+            )
+
+
 class Packing:
     """A function from a block of values to the stored ones. It raises rather than change any.
 
@@ -68,9 +97,12 @@ class Packing:
             raise TypeError(
                 f"the stored array holds {stored}, but the new values are {values.dtype}"
             )
-        variable = xr.Variable(dims, values, encoding=self._encoding)
+        scaled = values.dtype.kind in "biu" and any(name in self._encoding for name in SCALING)
+        given = values.astype(np.float64) if scaled else values
+        variable = xr.Variable(dims, given, encoding=self._encoding)
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")  # whatever they warn of, the comparison finds
+            _check_calendar(values, self._encoding)
             encoded = np.asarray(xr.conventions.encode_cf_variable(variable).values)
             encoded = encoded.astype(self._layout.dtype)
             again = xr.conventions.decode_cf_variable(
@@ -112,6 +144,26 @@ class Packing:
 
 
 _ENCODING = (*SCALING, *MASKING, "_Unsigned", "units", "calendar", "dtype")
+_CALENDARS = {
+    "gregorian": "standard",
+    "proleptic_gregorian": "standard",  # they differ before 1582, which decoding again shows
+    "365_day": "noleap",
+    "366_day": "all_leap",
+}
+
+
+def _flags(attrs: Mapping[Any, Any]) -> dict[Any, str]:
+    values = np.ravel(attrs.get("flag_values", ())).tolist()
+    return dict(zip(values, str(attrs.get("flag_meanings", "")).split(), strict=False))
+
+
+def _check_calendar(values: np.ndarray, encoding: Mapping[str, Any]) -> None:
+    """xarray would take the same year, month and day in the stored calendar."""
+    if values.dtype.kind in "MO" and values.size and " since " in str(encoding.get("units")):
+        given = getattr(values.flat[0], "calendar", "standard")
+        stored = str(encoding.get("calendar", "standard")).lower()
+        if _CALENDARS.get(given, given) != _CALENDARS.get(stored, stored):
+            raise ValueError(f"the new times have the calendar {given!r}, not {stored!r}")
 
 
 def _unit(values: np.ndarray) -> Any:

@@ -11,17 +11,23 @@ import numpy as np
 import xarray as xr
 
 from zagged.engine import declare, edits
-from zagged.engine.casting import missing_value
+from zagged.engine.casting import labelled
+from zagged.engine.columns import taken
+from zagged.engine.kinds import get_kind
+from zagged.engine.prepare import BAD_VALUE
 from zagged.engine.reader import TensorReader
 from zagged.engine.samples import Samples
 from zagged.engine.workspace import Workspace
-from zagged.format.nodes import join
+from zagged.format.nodes import Node, join
 from zagged.store.options import ViewOptions
-from zagged.store.serving import differs
-from zagged.store.view import View
+from zagged.store.serving import Served
+from zagged.store.view import ID_ATTRS, View
 from zagged.support.progress import progress
 from zagged.support.ranges import boundaries, cuts
+from zagged.support.text import some
 from zagged.xarray.accessor import size_variables
+from zagged.xarray.packing import MASKING, check_meaning, decoded, packing_of, same_packing
+from zagged.xarray.unpadding import changed_rows, column, trimmed
 
 BATCH_BYTES = 64 << 20
 
@@ -33,25 +39,26 @@ class TensorWrite:
         self.workspace, self.path, self.data = workspace, path, data
         self.view = View(workspace.frozen(), path, ViewOptions(ids=True))
         self.row_dim = self.view.dataset.row_dim
-        self.id_name = f"{self.row_dim}_id"
+        self._tensors = {node.name for node in workspace.tensors(path)}
+        self.id_name = self._unused(f"{self.row_dim}_id")
         self.size_names = {
-            d: n for d, n in size_variables(data).items() if data[n].dims == (self.row_dim,)
+            dim: name
+            for dim, name in size_variables(data).items()
+            if data[name].dims == (self.row_dim,) and name not in self._tensors
         }
         self.ragged = {*self.view.ragged, *self.size_names}
         self.ragged |= {f"{dim}_padded" for dim in self.ragged}
         self.owned = [
             n for n, v in data.variables.items() if {self.row_dim, *self.ragged} & set(v.dims)
         ]
-        added = set(self.view.names) - {node.name for node in workspace.tensors(path)}
-        added |= {
-            *self.size_names.values(),
-            self.id_name,
-            *(f"{n}_present" for n in data.variables),
-        }
-        self.names = [name for name in self.owned if name not in added and not self._derived(name)]
+        added: set[Any] = set(self.view.names) - self._tensors
+        added |= {*self.size_names.values(), *map(self._presence, data.variables)}
+        self.names: list[Any] = [n for n in self.owned if n not in added and not self._derived(n)]
 
     def append(self) -> None:
-        count = self.data.sizes[self.row_dim]
+        count, ids = self.data.sizes[self.row_dim], self.data.variables.get(self.id_name)
+        if ids is not None and not ID_ATTRS.items() <= ids.attrs.items():
+            self.names.append(self.id_name)  # the caller's own, and not a view's
         for _, columns in self._batches(count, self._lengths(None, count), None):
             edits.extend(self.workspace, self.path, columns)
 
@@ -60,9 +67,14 @@ class TensorWrite:
         ids, lengths = self.view.rows.ids(positions), self._lengths(positions, len(positions))
         for part, columns in self._batches(len(positions), lengths, positions):
             for name, values in columns.items():
-                path = join(self.path, name)
-                labels = name in self.data.coords and name in self.view.names
-                if edits.replace_changed(self.workspace, path, ids[part], values).any() and labels:
+                which, reader = ids[part], self._reader(name)
+                if reader.schema.kind != "array":
+                    changed = changed_rows(reader, positions[part], values)
+                    which, values = which[changed], taken(values, changed)
+                path, labels = reader.node.path, name in self.data.coords and name in self._tensors
+                if not len(which):
+                    continue
+                if edits.replace_changed(self.workspace, path, which, values).any() and labels:
                     raise ValueError(
                         f"{name}: the coordinate differs from the stored one, so the rows may be "
                         "in another order. Open the view with ids=True, or drop the coordinate."
@@ -74,7 +86,9 @@ class TensorWrite:
 
     def _positions(self, region: Any) -> range | np.ndarray:
         rows = self.view.rows
-        if self.id_name in self.data.variables and self.id_name in self.view.names:
+        if self.id_name in self.data.variables:
+            if region not in (None, "auto"):
+                raise ValueError(f"{self.id_name} says which rows to write. Drop it, or region.")
             positions = rows.positions(self.data[self.id_name].values)
             if (positions < 0).any() or len(np.unique(positions)) < len(positions):
                 raise ValueError(f"{self.id_name} repeats an id, or has one of no row")
@@ -124,7 +138,8 @@ class TensorWrite:
     def _batches(
         self, count: int, lengths: dict[Any, np.ndarray], positions: range | np.ndarray | None
     ) -> Iterator[tuple[slice, dict[str, Any]]]:
-        variables = {name: self._declared(name, lengths) for name in self.names}
+        given, _ = xr.conventions.encode_dataset_coordinates(self.data)
+        variables = {name: self._declared(name, given[name], lengths) for name in self.names}
         offsets = {dim: boundaries(sizes) for dim, sizes in lengths.items()}
         costs = np.ones(count, np.int64)
         for name, variable in variables.items():
@@ -151,16 +166,21 @@ class TensorWrite:
                 )
                 advance(b - a)
 
-    def _declared(self, name: Any, lengths: dict[Any, np.ndarray]) -> xr.Variable:
+    def _declared(
+        self, name: Any, variable: xr.Variable, lengths: dict[Any, np.ndarray]
+    ) -> xr.Variable:
         """The variable in the order of its tensor's axes. The tensor is created if it is new."""
-        variable, node = self.data.variables[name], self.workspace.get(join(self.path, name))
+        node, variable = self.workspace.get(join(self.path, name)), variable.to_base_variable()
+        if node is not None:
+            node = self.workspace.require(node.path, "tensor")
+        variable = _in_terms_of(node, name, variable)
         first = (
             self.row_dim
             if self.row_dim in variable.dims
             else next(d for d in variable.dims if d in lengths)
         )
         variable = variable.transpose(first, ...)
-        axes = {
+        axes: dict[Any, Any] = {
             self._stored_dim(d) if d in lengths else d: d
             for d in variable.dims
             if d != self.row_dim
@@ -177,76 +197,77 @@ class TensorWrite:
                 raise ValueError(
                     f"{name} has the dimensions {variable.dims}, but its tensor {order}"
                 )
-            units = variable.attrs.get("units"), node.attrs.get("units")
-            if None not in units and units[0] != units[1]:
-                raise ValueError(f"{name} has the units {units[0]!r}, but its tensor {units[1]!r}")
             variable = variable.transpose(..., *(axes[dim] for dim in order))
         if variable.dims[0] != self.row_dim and any(dim in lengths for dim in variable.dims[1:]):
             raise ValueError(f"{name} has two ragged dimensions, so it needs {self.row_dim!r} too")
         return variable
 
+    def _reader(self, name: str) -> TensorReader:
+        return TensorReader(self.workspace, self.workspace.require(join(self.path, name), "tensor"))
+
     def _column(
         self, name: str, variable: xr.Variable, sizes: dict[Any, np.ndarray], part: slice, rows: Any
     ) -> Any:
-        reader = TensorReader(
-            self.workspace, self.workspace.require(join(self.path, name), "tensor")
-        )
-        values = variable.values
+        reader, values = self._reader(name), variable.values
         if variable.dims[0] != self.row_dim:
             samples: Any = Samples.from_flat(values, sizes[variable.dims[0]])
         else:
-            samples = _trimmed(name, values, [sizes.get(dim) for dim in variable.dims[1:]])
-        present = np.ones(len(samples), bool)
-        if f"{name}_present" in self.data.variables:
-            present = self.data[f"{name}_present"][part].values
-        elif rows is not None and name in self.view.names:
+            ragged = [
+                self.view.ragged.get(self._stored_dim(d)) for d in variable.dims if d in sizes
+            ]
+            blanks = [
+                blank for dim in ragged if dim for user, _ in dim.users for blank in _pads(user)
+            ]
+            samples = trimmed(name, values, [sizes.get(dim) for dim in variable.dims[1:]], blanks)
+        present, blanks = np.ones(len(samples), bool), _pads(reader)
+        if (flag := self._presence(name)) in self.data.variables:
+            present = self.data[flag][part].values.astype(bool)
+            if values.dtype == reader.decoder.dtype and values.dtype.kind in "biu":
+                blanks.append(0)  # as `mask=False` pads
+        elif rows is not None and name in self._tensors:
             present = reader.entries(rows)[0]
-        kind, unmask = (
-            reader.decoder.kind,
-            values.dtype.kind == "f" and reader.decoder.dtype.kind != "f",
+        try:
+            return column(reader, samples, values.dtype, present, blanks)
+        except BAD_VALUE as error:
+            raise labelled(error, name) from error
+
+    def _presence(self, name: Any) -> str:
+        return self._unused(f"{name}_present")
+
+    def _unused(self, name: str) -> str:
+        """As the view names what it adds."""
+        while name in self._tensors:
+            name += "_"
+        return name
+
+
+def _in_terms_of(node: Node | None, name: str, variable: xr.Variable) -> xr.Variable:
+    """The variable with numbers that mean what its tensor's do. A new tensor is not packed."""
+    if node is None:
+        return decoded(name, variable)
+    attrs = get_kind(node.schema.kind).view_attrs(node.schema) | node.attrs
+    packings = [
+        {n: v for n, v in packing_of(each).items() if n not in MASKING}
+        for each in (attrs, variable.attrs)
+    ]
+    if not packings[0]:
+        variable = decoded(name, variable)
+    elif not same_packing(*packings):
+        raise ValueError(
+            f"{name}: its tensor holds packed numbers ({some(list(packings[0]))}). "
+            "Give it the same, as decode_cf=False reads them."
         )
-        if present.all() and not kind.opaque and not unmask and reader.schema.fill is None:
-            return samples
-        column = []
-        for there, sample in zip(present.tolist(), Samples._of(list(samples)), strict=True):
-            if not there and _missing(sample).all():
-                column.append(None)
-            elif kind.opaque:
-                column.append(kind.from_array(sample))
-            else:
-                masks = values.dtype.kind == "f" and (unmask or reader.schema.fill is not None)
-                column.append(np.ma.masked_array(sample, np.isnan(sample)) if masks else sample)
-        return column
+    check_meaning(name, variable.attrs, attrs)
+    return variable
+
+
+def _pads(reader: TensorReader) -> list[Any]:
+    """The number with which a view pads a tensor, if xarray may leave that as it is."""
+    served = Served.of(reader.schema, True, True) if reader.schema.dtype else Served.plain("f8")
+    return [served.blank.item()] if served.dtype.kind in "iuf" and not served.reserved else []
 
 
 def _computed(variables: list[xr.Variable]) -> tuple[xr.Variable, ...]:
     import dask
 
     return dask.compute(*variables, traverse=False)
-
-
-def _missing(values: np.ndarray) -> np.ndarray:
-    """Where a cell holds what padding does."""
-    values = values.astype(np.dtypes.StringDType()) if values.dtype.kind in "UO" else values
-    blank = missing_value(values.dtype)
-    blank = np.zeros((), values.dtype) if blank is None else np.array(blank, values.dtype)
-    return np.asarray(~differs(values, blank))
-
-
-def _trimmed(name: str, values: np.ndarray, sizes: list[np.ndarray | None]) -> Any:
-    """The samples in a padded array, given each row's length along its ragged axes."""
-    if all(lengths is None for lengths in sizes):
-        return values
-    real = np.ones(values.shape, bool)
-    extents = np.tile(values.shape[1:], (len(values), 1))
-    for axis, lengths in enumerate(sizes, 1):
-        if lengths is not None:
-            if lengths.max() > values.shape[axis]:
-                raise ValueError(f"{name} is cut off: a row has length {lengths.max()}")
-            steps = np.arange(values.shape[axis]) < lengths[:, None]
-            real &= np.expand_dims(steps, [n for n in range(1, values.ndim) if n != axis])
-            extents[:, axis - 1] = lengths
-    # Comparisons and counts have no missing value to keep in the padding; numbers and times do.
-    if values.dtype.kind in "fcmM" and not _missing(values[~real]).all():
-        raise ValueError(f"{name} has values in the padding. Mask it with .where() first.")
-    return Samples(values[real], extents)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from zagged.api.transaction import Transaction
@@ -12,7 +14,8 @@ from zagged.engine.workspace import Workspace
 from zagged.format.nodes import clean_path, join
 from zagged.store.keys import PROVENANCE
 from zagged.xarray.dense import DenseWrite
-from zagged.xarray.packing import packing_of
+from zagged.xarray.packing import inherit_units
+from zagged.xarray.stored import Labels
 from zagged.xarray.tensors import TensorWrite
 
 
@@ -38,19 +41,33 @@ def write(
         raise ValueError(f"existing must be 'raise', 'skip' or 'replace', not {existing!r}")
     if append_dim is not None and region is not None:
         raise ValueError("Pass append_dim or region, not both.")
+    if not (region is None or region == "auto" or isinstance(region, Mapping)):
+        raise TypeError("region maps dimensions to slices or 'auto', or is 'auto'")
     workspace, groups = tx._workspace, _groups(data, clean_path(path))
-    known = {name for group in groups.values() for name in group.variables}
-    for name in (encoding or {}).keys() - known:
+    encodings: dict[Any, Any] = dict(encoding or {})
+    for name in encodings.keys() - {name for group in groups.values() for name in group.variables}:
         raise ValueError(f"encoding names {name!r}, which is no variable of the data")
-    if append_dim is not None and not any(append_dim in group.dims for group in groups.values()):
+    dims = {dim for group in groups.values() for dim in group.dims}
+    if append_dim is not None and append_dim not in dims:
         raise ValueError(f"append_dim={append_dim!r} is no dimension of the data")
+    labels: dict[str, dict[Any, Labels]] = {}
     with workspace.atomic():
         for at, group in groups.items():
-            group = group.copy()
-            for name in group.variables.keys() & (encoding or {}).keys():
-                group.variables[name].encoding = dict((encoding or {})[str(name)])
-            _inherit_units(group)
-            _write_group(workspace, at, group, append_dim, region, existing)
+            _check_storable(group := group.copy())
+            for name in group.variables.keys() & encodings.keys():
+                group.variables[name].encoding = dict(encodings[name])
+            inherit_units(group)
+            dense = DenseWrite(workspace, at, group, labels.get(at.rpartition("/")[0], {}))
+            labels[at] = dense.labels
+            if getattr(workspace.get(at), "type", "") == "dataset":
+                dims.add(workspace.require(at, "dataset").row_dim)
+                _write_dataset(dense, group, append_dim, region, existing)
+            else:
+                _write_arrays(dense, group, append_dim, region, existing)
+            if region is None:
+                _add_attrs(workspace, at, group)
+        for name in region.keys() - dims if isinstance(region, Mapping) else ():
+            raise ValueError(f"region names {name!r}, which is no dimension of the data")
 
 
 def _groups(data: Any, path: str) -> dict[str, xr.Dataset]:
@@ -70,42 +87,55 @@ def _groups(data: Any, path: str) -> dict[str, xr.Dataset]:
     return {path: data}
 
 
-def _inherit_units(data: xr.Dataset) -> None:
-    """The bounds of times that are not decoded have their units, by CF's rule."""
-    for variable in data.variables.values():
-        packing, bounds = packing_of(variable.attrs), variable.attrs.get("bounds")
-        if "units" in packing and isinstance(bounds, str) and bounds in data.variables:
-            for name in packing.keys() & {"units", "calendar"}:
-                data.variables[bounds].attrs.setdefault(name, packing[name])
+def _check_storable(data: xr.Dataset) -> None:
+    for name, index in data.indexes.items():
+        if isinstance(index, pd.MultiIndex):
+            raise TypeError(f"{name} is a MultiIndex, which Zarr cannot hold. Use reset_index().")
+    for name, variable in data.variables.items():
+        if not isinstance(variable.dtype, np.dtype):
+            raise TypeError(f"{name} has pandas' dtype {variable.dtype}. Give it a NumPy one.")
 
 
-def _write_group(
-    workspace: Workspace, path: str, data: xr.Dataset, dim: str | None, region: Any, existing: str
+def _write_dataset(
+    dense: DenseWrite, data: xr.Dataset, dim: str | None, region: Any, existing: str
 ) -> None:
-    node, attrs = workspace.get(path), xr.conventions.encode_dataset_coordinates(data)[1]
-    in_part = region is not None
-    if node is not None and node.type == "dataset":
-        tensors = TensorWrite(workspace, path, data)
-        if tensors.names and dim == node.row_dim:
-            tensors.append()
-        elif tensors.names and dim is not None:
-            raise ValueError(f"{tensors.names[0]}: tensors are appended to along {node.row_dim!r}")
-        elif tensors.names:
-            tensors.update(region)
-        data, region = data.drop_vars(tensors.owned), None if tensors.names else region
-    dense = DenseWrite(workspace, path) if data.variables or node is None else None
-    if dense is not None and region is not None:
+    tensors = TensorWrite(dense.workspace, dense.path, data)
+    if not tensors.names:
+        return _write_arrays(dense, data.drop_vars(tensors.owned), dim, region, existing)
+    if dim not in (None, tensors.row_dim):
+        raise ValueError(f"{tensors.names[0]}: tensors are appended to along {tensors.row_dim!r}")
+    if existing != "raise":
+        raise ValueError(f"existing={existing!r} is for plain arrays. For rows, use upsert().")
+    # A plain array may be the coordinate of a tensor's fixed dimension.
+    tensors.data = data = dense.aligned(data)
+    if dim is None:
+        tensors.update(region)
+    else:
+        tensors.append()
+    others = data.drop_vars(tensors.owned)
+    return dense.whole(others) if dim is None and region is None else dense.beside(others)
+
+
+def _write_arrays(
+    dense: DenseWrite, data: xr.Dataset, dim: str | None, region: Any, existing: str
+) -> None:
+    if region is not None:
         dense.region(data, region)
-    elif dense is not None and dim in data.dims:
-        dense.append(data, str(dim), existing)
-    elif dense is not None:
-        dense.whole(data)
-    node = workspace.get(path)
+    elif dim is None:
+        dense.whole(dense.aligned(data))
+    elif dim in data.dims:
+        dense.append(data, dim, existing)
+    else:
+        dense.beside(dense.aligned(data))
+
+
+def _add_attrs(workspace: Workspace, path: str, data: xr.Dataset) -> None:
+    node, attrs = workspace.get(path), xr.conventions.encode_dataset_coordinates(data)[1]
     assert node is not None
     old = node.attrs
     new = old | {name: value for name, value in attrs.items() if name not in PROVENANCE}
     if "coordinates" in old:
         names = f"{old['coordinates']} {new['coordinates']}".split()
         new["coordinates"] = " ".join(dict.fromkeys(names))
-    if not in_part and (changed := node.with_attrs(new)).meta != node.with_attrs(old).meta:
+    if (changed := node.with_attrs(new)).meta != node.with_attrs(old).meta:
         workspace.put(changed)

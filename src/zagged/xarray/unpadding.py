@@ -1,0 +1,85 @@
+"""Turning the arrays of a view back into samples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from zagged.engine.casting import cast, missing_value
+from zagged.engine.reader import TensorReader
+from zagged.engine.samples import Samples
+from zagged.store.serving import differs
+
+
+def trimmed(
+    name: str, values: np.ndarray, sizes: Sequence[np.ndarray | None], blanks: Sequence[Any]
+) -> Any:
+    """The samples in a padded array, given each row's length along its ragged axes.
+
+    `blanks` are numbers besides NaN that the padding may hold.
+    """
+    if all(lengths is None for lengths in sizes):
+        return values
+    real = np.ones(values.shape, bool)
+    extents = np.tile(values.shape[1:], (len(values), 1))
+    for axis, lengths in enumerate(sizes, 1):
+        if lengths is not None:
+            if lengths.max() > values.shape[axis]:
+                raise ValueError(f"{name} is cut off: a row has length {lengths.max()}")
+            steps = np.arange(values.shape[axis]) < lengths[:, None]
+            real &= np.expand_dims(steps, tuple(n for n in range(1, values.ndim) if n != axis))
+            extents[:, axis - 1] = lengths
+    # Comparisons and counts have no missing value to keep in the padding; numbers and times do.
+    if values.dtype.kind in "fcmM" and not _missing(values[~real], blanks).all():
+        raise ValueError(f"{name} has values in the padding. Mask it with .where() first.")
+    return Samples(values[real], extents)
+
+
+def column(
+    reader: TensorReader,
+    samples: Any,
+    dtype: np.dtype,
+    present: np.ndarray,
+    blanks: Sequence[Any],
+) -> Any:
+    """Arrays of `dtype` as a tensor takes them. A row that is not `present` is absent if it holds
+    only missing values and `blanks`."""
+    kind, fill = reader.decoder.kind, reader.schema.fill
+    masks = dtype.kind == "f" and (reader.decoder.dtype.kind not in "fc" or fill is not None)
+    if present.all() and not kind.opaque and not masks:
+        return samples
+    values: list[Any] = []
+    for there, sample in zip(present.tolist(), map(np.asarray, samples), strict=True):
+        if not there and _missing(sample, blanks).all():
+            values.append(None)
+        elif kind.opaque:
+            values.append(kind.from_array(cast(sample, reader.decoder.dtype)))
+        else:
+            values.append(np.ma.masked_array(sample, np.isnan(sample)) if masks else sample)
+    return values
+
+
+def changed_rows(reader: TensorReader, positions: range | np.ndarray, values: Any) -> np.ndarray:
+    """Where a column differs from what the tensor decodes to. An encoded file has other bytes than
+    its pixels, and writing those back would cost the file, and a JPEG its quality."""
+    kind = reader.decoder.kind
+
+    def same(old: Any, new: Any) -> bool:
+        if old is None or new is None:
+            return old is new
+        if kind.opaque:
+            old, new = kind.to_array(old), kind.to_array(new)
+        return not np.ma.is_masked(new) and np.array_equal(old, new)
+
+    pairs = zip(reader.many(positions), values, strict=True)
+    return np.flatnonzero([not same(old, new) for old, new in pairs])
+
+
+def _missing(values: np.ndarray, blanks: Sequence[Any]) -> np.ndarray:
+    """Where a cell holds what padding does."""
+    values = values.astype(np.dtypes.StringDType()) if values.dtype.kind in "UO" else values
+    found = np.isin(values, blanks) if values.dtype.kind in "biufc" else np.zeros((), bool)
+    blank = missing_value(values.dtype)
+    return found if blank is None else found | ~differs(values, np.array(blank, values.dtype))
