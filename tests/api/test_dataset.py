@@ -131,3 +131,15 @@ def test_a_pickled_copy_of_a_transaction_stays_as_it_was(ds):
     assert state(copy) == before
     with pytest.raises(zagged.ReadOnlyError):
         copy.pop()
+
+
+def test_tensors_created_in_a_row_do_not_each_look_at_the_others(tx, ds, monkeypatch):
+    listings, children = [], type(tx._tree).children
+    monkeypatch.setattr(type(tx._tree), "children", lambda *a: listings.append(1) or children(*a))
+    for i in range(30):
+        ds.create_tensor(f"t{i}", dims=[None, {}, {"level": None, f"own{i}": 2}][i % 3])
+    assert len(listings) == 1
+    with pytest.raises(ValueError, match="'own2' is of length 3"):
+        ds.create_tensor("x", dims={"own2": 3})
+    ds.delete_tensor("t2")
+    assert ds.create_tensor("x", dims={"own2": 3}).shape == (0, 3)

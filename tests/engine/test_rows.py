@@ -295,3 +295,19 @@ def test_axes_of_length_zero_keep_their_shape(tx, ds, shape):
         same(tensor[::-1].pad(), np.stack([array, array]))
     tx.commit()
     same(list(ds[1].values()), [array] * 4)
+
+
+def test_only_updates_that_change_a_shape_are_checked_against_other_tensors(tx, ds):
+    a, _ = (filled(ds, name, [[1, 2], [3]], dims={"level": None}) for name in "ab")
+    filled(ds, "c", [[[1], [2]], None], dims={"n": None}, sequence="level")
+    d = filled(ds, "d", [[[1], [2]], None], dims={"n": None}, sequence="level")
+    tx._workspace.unchecked.clear()
+    a[:] += 1
+    d[0, 1] = [5]
+    assert not tx._workspace.unchecked
+    for key, wrong, right in [((0, 1), [5, 6], [5]), (1, [], None), (0, [[1]], [[1], [2]])]:
+        d[key] = wrong
+        with pytest.raises(ValueError, match="has length"):
+            tx.commit()
+        d[key] = right
+    tx.commit()

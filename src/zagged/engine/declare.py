@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import operator
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from zagged.engine import derived
+from zagged.engine.axes import array_axes as array_axes
+from zagged.engine.axes import check_axes as check_axes
+from zagged.engine.axes import put_tensor
 from zagged.engine.casting import lacks_unit
 from zagged.engine.codecs import codec_config
 from zagged.engine.dimensions import check_dimensions
@@ -22,7 +24,7 @@ from zagged.engine.tree import Tree
 from zagged.engine.workspace import Workspace
 from zagged.errors import ExistsError
 from zagged.format.index import Index
-from zagged.format.nodes import Node, check_name, dump_json, join, load_json, new_node_id
+from zagged.format.nodes import Node, check_name, dump_json, join, new_node_id
 from zagged.format.schema import (
     MAX_BLOCK,
     MAX_RANK,
@@ -154,12 +156,9 @@ def create_tensor(
         path = _free_path(workspace, dataset, name)
         if name in workspace.require(dataset, "dataset").key and schema.sequence:
             raise ValueError(f"{path} is part of the key, so it cannot be a sequence")
-        if schema.dims is None:
-            _release_axes(workspace, dataset, name)
         indexes = empty_indexes(workspace, schema)
         node = Node(new_node_id(), path, "tensor", dump_json(attrs or {}), indexes, schema)
-        workspace.put(node)
-        check_axes(workspace, dataset, node)
+        put_tensor(workspace, node)
         return node
 
 
@@ -213,69 +212,12 @@ def delete_tensor(workspace: Workspace, path: str) -> None:
         workspace.remove(path)
 
 
-def array_axes(node: Node) -> list[tuple[str, int]]:
-    """The named dimensions of a plain array, with their lengths."""
-    document = load_json(node.meta)
-    names, shape = document.get("dimension_names"), document["shape"]
-    named = zip(names, shape, strict=False) if isinstance(names, list) else ()
-    return [(name, length) for name, length in named if isinstance(name, str)]
-
-
-def check_axes(tree: Tree, dataset: str, new: Node | None = None) -> None:
-    """Raise unless each name of a dimension means one thing in the dataset.
-
-    With `new`, only the nodes that could clash with that one are looked at.
-    """
-    meanings: dict[str, tuple[str, str]] = {}
-
-    def note(dim: str, meaning: str, path: str) -> None:
-        known, where = meanings.setdefault(dim, (meaning, path))
-        if known != meaning:
-            raise ValueError(
-                f"The dimension {dim!r} is {meaning} in {path}, but {known} in {where or '/'}. "
-                "Give one of them another name."
-            )
-
-    def axes(node: Node) -> list[tuple[str, str]]:
-        if node.type == "array":
-            return [(dim, f"of length {length}") for dim, length in array_axes(node)]
-        sequence = node.schema.sequence
-        ragged = f"ragged within {sequence!r}" if sequence else "ragged"
-        found = [(d, ragged if n is None else f"of length {n}") for d, n in node.schema.dims or ()]
-        return [(sequence, "ragged"), *found] if sequence else found
-
-    note(tree.require(dataset, "dataset").row_dim, "the row dimension", dataset)
-    wanted = None if new is None else {dim for dim, _ in axes(new)}
-    nodes = [new] if new is not None and not wanted else tree.children(dataset)
-    for node in sorted(nodes, key=lambda node: node.type != "tensor"):
-        for dim, meaning in axes(node):
-            # Plain arrays may pass through differing lengths while they are appended to.
-            if (wanted is None or dim in wanted) and (node.type == "tensor" or dim in meanings):
-                note(dim, meaning, node.path)
-
-
 def _free_path(workspace: Workspace, dataset: str, name: str) -> str:
     check_name(name)
     path = join(dataset, name)
     if workspace.get(path) is not None or name in workspace.require(dataset, "dataset").computed:
         raise ExistsError(f"{path} exists already.")
     return path
-
-
-def _release_axes(workspace: Workspace, dataset: str, name: str) -> None:
-    """A tensor that once had this name gives up the axes that are called after it.
-
-    This waits until the name is used again, so that a mere rename merges with any write.
-    """
-    tensors = workspace.tensors(dataset)
-    uses = Counter(dim for node in tensors for dim, _ in node.schema.dims or ())
-    for node in tensors:
-        dims = node.schema.dims or ()
-        if dims and all(dim.startswith(f"{name}_") and uses[dim] == 1 for dim, _ in dims):
-            kind = get_kind(node.schema.kind)
-            own = kind.axes(node.name, len(dims))
-            if dims == kind.axes(name, len(dims)) and not any(dim in uses for dim, _ in own):
-                workspace.put(node.replace(schema=node.schema.replace(dims=own)))
 
 
 def _dims(dims: Mapping[str, int | None]) -> Dims:

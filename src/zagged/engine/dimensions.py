@@ -12,7 +12,9 @@ from zagged.engine.rows import Rows
 from zagged.engine.tree import Tree
 from zagged.format.entries import Entries, sortable
 from zagged.format.index import SCAN_ENTRIES
+from zagged.format.index_diff import changes
 from zagged.format.nodes import Node
+from zagged.support.ranges import member_of
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,18 @@ def check_dimensions(tree: Tree, dataset: str, tensors: Collection[Node], ids: n
             f"{paths[0]}[{row}]: {dim!r} has length {lengths[0]}, but {paths[1]}[{row}] has "
             f"{lengths[1]}. Give both the same length in one transaction."
         )
+
+
+def reshaped(before: Node, after: Node) -> np.ndarray:
+    """The ids of rows in which a sample or an item is new, or has another shape."""
+    ids = []
+    for name in {"samples", "items"} & before.indexes.keys():
+        old, new = changes(before.indexes[name], after.indexes[name])
+        same, at = member_of(sortable(new.keys), sortable(old.keys))
+        if same.any():
+            same &= (new.shapes == old.shapes[at]).all(axis=1)
+        ids.append(new.keys[~same, 0])
+    return np.unique(np.concatenate(ids))
 
 
 def _entries(use: Use, ids: np.ndarray) -> Entries:

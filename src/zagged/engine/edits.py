@@ -11,7 +11,7 @@ import numpy as np
 from zagged.engine import row_keys
 from zagged.engine.columns import LEFT_OUT, WINDOW, Columns, batches_of, taken
 from zagged.engine.derived import follow
-from zagged.engine.dimensions import check_dimensions, ragged_uses
+from zagged.engine.dimensions import check_dimensions, ragged_uses, reshaped
 from zagged.engine.prepare import Batch, prepare
 from zagged.engine.rows import Rows, as_positions
 from zagged.engine.workspace import Workspace
@@ -74,9 +74,7 @@ def adopt_rows(workspace: Workspace, path: str, ids: np.ndarray, written: list[N
     rows = Rows(dataset.indexes["rows"]).appended(ids[:1], [len(ids)])
     dataset = dataset.with_indexes(rows=rows.index)
     workspace.put(dataset)
-    sources = {
-        node.schema.derived.source for node in workspace.tensors(path) if node.schema.derived
-    }
+    sources = {d.source for node in workspace.tensors(path) if (d := node.schema.derived)}
     derived = [
         new for node in written if node.id in sources for new in follow(workspace, node, ids)
     ]
@@ -93,10 +91,12 @@ def updating(workspace: Workspace, path: str, ids: np.ndarray) -> Iterator[None]
     is_key = node.name in dataset.key
     if is_key:
         dataset = row_keys.unkeyed(workspace, dataset, ids)
+    before = {old.path: old for old in (node, *workspace.tensors(dataset.path))}
     yield
     node = workspace.require(path, "tensor")
-    if ragged_uses([node, *follow(workspace, node, ids)]):
-        workspace.unchecked.setdefault(dataset.path, []).append(ids)
+    for new in (node, *follow(workspace, node, ids)):
+        if ragged_uses([new]) and len(unchecked := reshaped(before[new.path], new)):
+            workspace.unchecked.setdefault(dataset.path, []).append(unchecked)
     if is_key:
         workspace.put(row_keys.keyed(workspace, dataset, ids))
 
