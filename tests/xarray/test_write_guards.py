@@ -214,3 +214,20 @@ def test_tensors_follow_the_coordinate_of_a_fixed_dimension(tx):
         zagged.write(data, tx, existing="skip", **ROWS)
     zagged.write(data.isel(sample=[]), tx, **ROWS)
     xr.testing.assert_identical(ds.to_xarray(), data.isel(sample=[0, 0]))
+
+
+@pytest.mark.parametrize("view", ["padded", "ragged"])
+def test_sequences_of_text_are_updated_and_appended(tx, view):
+    ds = tx.create_dataset()
+    ds.create_tensor("words", kind="text", sequence="word")
+    ds.extend({"words": [["a", "bb"], [], None, ["c"]]})
+    data = ds.to_xarray(view).load()
+    data.words.values[data.words.values == "c"] = "new"
+    zagged.write(data, tx)
+    zagged.write(data, tx, **ROWS)
+    assert [None if row is None else list(row) for row in ds["words"]] == 2 * [
+        ["a", "bb"],
+        [],
+        None,
+        ["new"],
+    ]

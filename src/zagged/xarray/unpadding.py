@@ -55,7 +55,11 @@ def column(
         if not there and _missing(sample, blanks).all():
             values.append(None)
         elif kind.opaque:
-            values.append(kind.from_array(cast(sample, reader.decoder.dtype)))
+            shown = cast(sample, reader.decoder.dtype)
+            if reader.schema.sequence:
+                values.append([kind.from_array(shown[i, ...]) for i in range(len(shown))])
+            else:
+                values.append(kind.from_array(shown))
         else:
             values.append(np.ma.masked_array(sample, np.isnan(sample)) if masks else sample)
     return values
@@ -66,15 +70,18 @@ def changed_rows(reader: TensorReader, positions: range | np.ndarray, values: An
     its pixels, and writing those back would cost the file, and a JPEG its quality."""
     kind = reader.decoder.kind
 
-    def same(old: Any, new: Any) -> bool:
+    def same(old: Any, new: Any, items: bool) -> bool:
         if old is None or new is None:
             return old is new
+        if items:
+            pairs = zip(old, new, strict=True)
+            return len(old) == len(new) and all(same(*pair, False) for pair in pairs)
         if kind.opaque:
             old, new = kind.to_array(old), kind.to_array(new)
         return not np.ma.is_masked(new) and np.array_equal(old, new)
 
-    pairs = zip(reader.many(positions), values, strict=True)
-    return np.flatnonzero([not same(old, new) for old, new in pairs])
+    rows = zip(reader.many(positions), values, strict=True)
+    return np.flatnonzero([not same(*row, bool(reader.schema.sequence)) for row in rows])
 
 
 def _missing(values: np.ndarray, blanks: Sequence[Any]) -> np.ndarray:
