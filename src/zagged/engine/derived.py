@@ -42,7 +42,7 @@ def registered_name(function: str | Function) -> str:
 def followers(workspace: Workspace, source: Node) -> list[Node]:
     return [
         node
-        for node in workspace.tensors(source.parent)
+        for node in workspace.derived_tensors(source.parent)
         if node.schema.derived and node.schema.derived.source == source.id
     ]
 

@@ -74,7 +74,7 @@ def adopt_rows(workspace: Workspace, path: str, ids: np.ndarray, written: list[N
     rows = Rows(dataset.indexes["rows"]).appended(ids[:1], [len(ids)])
     dataset = dataset.with_indexes(rows=rows.index)
     workspace.put(dataset)
-    sources = {d.source for node in workspace.tensors(path) if (d := node.schema.derived)}
+    sources = {d.source for node in workspace.derived_tensors(path) if (d := node.schema.derived)}
     derived = [
         new for node in written if node.id in sources for new in follow(workspace, node, ids)
     ]
@@ -91,7 +91,7 @@ def updating(workspace: Workspace, path: str, ids: np.ndarray) -> Iterator[None]
     is_key = node.name in dataset.key
     if is_key:
         dataset = row_keys.unkeyed(workspace, dataset, ids)
-    before = {old.path: old for old in (node, *workspace.tensors(dataset.path))}
+    before = {old.path: old for old in (node, *workspace.derived_tensors(dataset.path))}
     yield
     node = workspace.require(path, "tensor")
     for new in (node, *follow(workspace, node, ids)):
