@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from itertools import islice, pairwise
 from typing import Any, BinaryIO
 
@@ -16,7 +17,7 @@ from zagged.engine.context import Context
 from zagged.engine.kinds import Kind, get_kind
 from zagged.engine.payloads import payloads
 from zagged.engine.regions import Axis, Overlap, overlaps, region_of
-from zagged.engine.sample_file import open_plain
+from zagged.engine.sample_file import Naming, open_plain
 from zagged.engine.samples import Samples
 from zagged.engine.strings import decode_strings
 from zagged.errors import CorruptionError, FormatError
@@ -204,11 +205,11 @@ class Decoder:
         rows = zip(self.payloads(entries), columns, entries.shapes.tolist(), strict=True)
         return [self._content(data, *flags, shape) for data, flags, shape in rows]
 
-    def open(self, row: Row, heap: bytes) -> BinaryIO:
+    def open(self, row: Row, heap: bytes, naming: Naming = nullcontext) -> BinaryIO:
         if row[FORM] == TILED:
             return io.BytesIO(self.one(row, heap).tobytes())
         if row[FORM] == PLAIN and not row[ENCODING] & COMPRESSED:
-            return open_plain(self.packs, row, heap)
+            return open_plain(self.packs, row, heap, naming)
         return io.BytesIO(self.contents(self._entry(row, heap))[0])
 
     def finished(self, value: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from zagged.format.packs import PARTS_ABOVE, Packs
 
 SHIFT = 7  # a window has 128 rows
 LAST = (1 << SHIFT) - 1
+VISITS = 8  # after so many reads from a window, its table is worth building
 
 _readers = itertools.count(1)
 
@@ -31,7 +33,7 @@ def quick_reader(
     """A function like `general`, to which it leaves all that is unusual, errors included.
 
     Walking the index is slow mostly for the processor's cache misses. So when a window of
-    positions is read from a second time, what a read needs of its rows goes into one flat table.
+    positions is read from often, what a read needs of its rows goes into one flat table.
     """
     first_key = next(_readers) << 48
     layout = struct.Struct(f"={4 + rank}q")
@@ -41,8 +43,8 @@ def quick_reader(
     def one(position: int) -> Any:
         if 0 <= position < count:
             window = cached(first_key + (position >> SHIFT))
-            if not window:
-                return visit(position, window)
+            if type(window) is not bytes:
+                return visit(position, (window or 0) + 1)
             row = unpack(window, (position & LAST) * stride)
             if row[0]:
                 try:
@@ -53,13 +55,14 @@ def quick_reader(
                     pass
         return general(position)
 
-    def visit(position: int, window: bytes | None) -> Any:
-        value = general(position)
-        try:
-            window = b"" if window is None else table(position & ~LAST)
-        except ZaggedError:
+    def visit(position: int, visits: int) -> Any:
+        value, key = general(position), first_key + (position >> SHIFT)
+        if visits < VISITS:
+            packs.cache.put(key, visits, 200 if visits == 1 else 0)
             return value
-        packs.cache.put(first_key + (position >> SHIFT), window, len(window) + 200)
+        with suppress(ZaggedError):
+            window = table(position & ~LAST)
+            packs.cache.put(key, window, len(window) + 200)
         return value
 
     def table(start: int) -> bytes:

@@ -138,7 +138,7 @@ class TensorReader:
     def open(self, position: int, item: int | None = None) -> BinaryIO | None:
         with self.naming([position]):
             found = self.piece(position, item)
-            return found and self.decoder.open(*found)
+            return found and self.decoder.open(*found, lambda: self.naming([position]))
 
     def shapes(self, positions: Positions) -> np.ndarray | Samples:
         """A row per sample with -1 where it is absent; for a sequence, such a table per row."""
@@ -222,7 +222,8 @@ class TensorReader:
             hit = getattr(error, "positions", None)
             if hit and present is not None:
                 positions = np.asarray(positions)[present][hit]
-            raise self._named(error, positions) from None
+            distinct = positions if isinstance(positions, range) else np.unique(positions).tolist()
+            raise self._named(error, distinct) from None
 
     @cached_property
     def _read_ahead(self) -> ReadAhead:

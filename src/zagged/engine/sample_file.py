@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, BinaryIO
 
 from zagged.format.entries import SIZE
 from zagged.format.packs import PART, PARTS_ABOVE, Packs
 
+Naming = Callable[[], AbstractContextManager[Any]]  # says in an error which sample it is about
+
 
 class _Parts(io.RawIOBase):
     """Reads and checks only the parts that are asked for."""
 
-    def __init__(self, packs: Packs, row: Sequence[int]) -> None:
+    def __init__(self, packs: Packs, row: Sequence[int], naming: Naming) -> None:
+        self._naming = naming
         self._packs = packs
         self._row = row
         self._at = 0
@@ -33,26 +37,27 @@ class _Parts(io.RawIOBase):
         return at
 
     def readall(self) -> bytes:
-        buffer = bytearray(max(self._row[SIZE] - self._at, 0))
-        done = 0
-        while done < len(buffer):
-            done += self.readinto(memoryview(buffer)[done:])
-        return bytes(buffer)
+        with self._naming():
+            data = bytes(self._packs.read_part(self._row, b"", self._at, self._row[SIZE]))
+        self._at += len(data)
+        return data
 
     def readinto(self, buffer: Any) -> int:
         if self._at >= self._row[SIZE]:
             return 0
         if not self._start <= self._at < self._start + len(self._window):
             start, stop = self._at // PART * PART, -(-(self._at + len(buffer)) // PART) * PART
-            self._start, self._window = start, self._packs.read_part(self._row, b"", start, stop)
+            with self._naming():
+                self._window = self._packs.read_part(self._row, b"", start, stop)
+            self._start = start
         data = self._window[self._at - self._start :][: len(buffer)]
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
 
 
-def open_plain(packs: Packs, row: Sequence[int], heap: bytes) -> BinaryIO:
+def open_plain(packs: Packs, row: Sequence[int], heap: bytes, naming: Naming) -> BinaryIO:
     """The bytes of a plain entry."""
     if row[SIZE] <= PARTS_ABOVE:
         return io.BytesIO(packs.read_part(row, heap, 0, row[SIZE]))
-    return io.BufferedReader(_Parts(packs, row))
+    return io.BufferedReader(_Parts(packs, row, naming))

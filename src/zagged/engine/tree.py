@@ -40,6 +40,7 @@ class Tree:
         self._known: dict[str, Node | None] = {}  # read or edited; None is removed
         self._edited: set[str] = set()
         self._listed: dict[str, dict[str, None]] = {}  # the paths of children, by parent
+        self._derived: dict[str, tuple[Index, list[str]]] = {}  # a node map, and candidates in it
         self._writer: PackWriter | None = None  # holds what the edits refer to
         self._record: IndexRecord | None = None
 
@@ -118,6 +119,24 @@ class Tree:
     def tensors(self, path: str) -> list[Node]:
         return [node for node in self.children(path) if node.type == "tensor"]
 
+    def derived_tensors(self, path: str) -> list[Node]:
+        """Those of `tensors(path)` that are derived, found without decoding the others."""
+        if path in self._listed:
+            return [node for node in self.tensors(path) if node.schema.derived]
+        edits, nodes = list(self._edited), self.nodes
+        searched, paths = self._derived.get(path, (None, []))
+        if searched is not nodes:
+            try:
+                entries = nodes.under(np.array([[children_key(path)]]))
+                likely = [b"derived" in bytes(data) for data in self._records(entries)]
+                paths = [n.path for n in self.decode_nodes(entries.take(np.flatnonzero(likely)))]
+            except CorruptionError as error:
+                raise self.damaged(path or "/", error) from None
+            self._derived[path] = nodes, paths
+        edits = [p for p in edits if (node := self._known.get(p)) and node.schema.derived]
+        found = (self.get(p) for p in {*paths, *edits} if p.rpartition("/")[0] == path)
+        return sorted((n for n in found if n and n.schema.derived), key=lambda node: node.id)
+
     def walk(self, path: str = "") -> Iterator[Node]:
         """The node at `path` and all below it, parents first."""
         waiting = [node] if (node := self.get(path)) else []
@@ -129,8 +148,7 @@ class Tree:
 
     def decode_nodes(self, entries: Entries) -> list[Node]:
         """The nodes in entries of the node map."""
-        check_apart(*entries.table[:, PACK : SPAN + 1].T)
-        nodes = [Node.decode(data, self.packs) for data in self.packs.payloads(entries)]
+        nodes = [Node.decode(data, self.packs) for data in self._records(entries)]
         for node, key in zip(nodes, entries.keys.tolist(), strict=True):
             try:
                 check_node(node)
@@ -147,6 +165,10 @@ class Tree:
         if isinstance(error, DamageError) and error.missing and self._has_expired():
             return ExpiredError(f"{what}: the contents of commit {self.commit_id} were given up.")
         return CorruptionError(printable(f"{what}: {error}"))
+
+    def _records(self, entries: Entries) -> list[memoryview]:
+        check_apart(*entries.table[:, PACK : SPAN + 1].T)
+        return self.packs.payloads(entries)
 
     def _has_expired(self) -> bool:
         storage = self.context.storage

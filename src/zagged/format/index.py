@@ -246,23 +246,25 @@ class Index:
             raise DamageError(f"{error}, in the index", missing=error.missing) from None
 
     def decode(self, data: Any, level: int, summary: np.ndarray) -> Page:
-        return next(self.decode_all([data], [level], summary[None]))
+        """A page from its bytes, checked against its summary."""
+        if level:
+            return Inner.decode(data, level, self.arity, self.rank, summary)
+        leaf = Leaf.decode(data, self.arity, self.rank)
+        check_leaves([leaf], summary[None])
+        return leaf
 
     def decode_all(
         self, stored: Sequence[Any], levels: Sequence[int], summaries: np.ndarray
     ) -> Iterator[Page]:
-        """Pages from their bytes, each checked against its summary."""
-        for start in range(0, len(stored), CHECKED_AT_ONCE):
-            group = range(start, min(start + CHECKED_AT_ONCE, len(stored)))
-            leaves = {
-                n: Leaf.decode(stored[n], self.arity, self.rank) for n in group if not levels[n]
-            }
-            if leaves:
-                check_leaves(list(leaves.values()), summaries[list(leaves)])
-            for n in group:
-                yield leaves.get(n) or Inner.decode(
-                    stored[n], levels[n], self.arity, self.rank, summaries[n]
-                )
+        """`decode` for many pages."""
+        if len(stored) < 3 or any(levels):
+            yield from map(self.decode, stored, levels, summaries)
+            return
+        for a in range(0, len(stored), CHECKED_AT_ONCE):
+            group = slice(a, a + CHECKED_AT_ONCE)
+            leaves = [Leaf.decode(data, self.arity, self.rank) for data in stored[group]]
+            check_leaves(leaves, summaries[group])
+            yield from leaves
 
     def _load_root(self) -> Page | None:
         if self.top.held:

@@ -5,6 +5,7 @@ A checksum shows only that a page is as its writer left it, and the writer may b
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +18,7 @@ from zagged.format.entries import (
     COMPRESSED,
     ENCODED,
     ENCODING,
+    FIXED,
     FORM,
     OFFSET,
     PACK,
@@ -40,36 +42,59 @@ def check_leaves(leaves: Sequence[pages.Leaf], summaries: np.ndarray) -> None:
     """
     table = np.concatenate([leaf.table for leaf in leaves]) if leaves[1:] else leaves[0].table
     entries = Entries(np.asfortranarray(table), leaves[0].entries.arity)
-    starts = boundaries(np.array([leaf.count for leaf in leaves]))[:-1]
-    if not _well_formed(entries):
+    least = np.minimum.reduce(entries.table).tolist()
+    most = np.maximum.reduce(entries.table).tolist()
+    if min(least) < 0 or not _well_formed(entries, most):
         raise CorruptionError("an index page holds an entry that is malformed")
-    if (pages.summarise_entries(entries, starts) != summaries)[:, pages.COUNT :].any() or not (
+    if leaves[1:]:
+        starts = boundaries(np.array([leaf.count for leaf in leaves]))[:-1]
+        agree = not (pages.summarise_entries(entries, starts) != summaries)[:, pages.COUNT :].any()
+    else:
+        agree = _summary(entries, least, most) == summaries[0].tolist()[pages.COUNT :]
+    if not agree or not (
         ascending(entries.keys) or all(ascending(leaf.entries.keys) for leaf in leaves)
     ):
         raise CorruptionError("a summary disagrees with its page")
-    if (entries.table[:, FORM] == TILED).any() and not all(map(_tiles_fit, leaves)):
+    if most[FORM] >= TILED and not all(map(_tiles_fit, leaves)):
         raise CorruptionError("the tile shape of a sample is malformed")
 
 
-def _well_formed(entries: Entries) -> bool:
-    table = entries.table
-    most = table.max(axis=0).tolist()
+def _summary(entries: Entries, least: list[int], most: list[int]) -> list[int]:
+    """`summarise_entries` of one leaf in few calls, since a first single read waits for it."""
+    table, axes, rank = entries.table, slice(FIXED, -entries.arity), entries.rank
+    count, totals = len(table), np.add.reduce(table).tolist()
+    bare = 0 if least[PACK] else count - int(np.count_nonzero(table[:, :OFFSET].any(axis=1)))
+    length = totals[FIXED] if rank else 0
+    cells = length if rank else count
+    if rank > 1 and math.prod(most[axes]) < pages.MAX_CELLS:
+        cells = int(np.add.reduce(np.multiply.reduce(entries.shapes, 1), dtype=float))
+    elif rank > 1:
+        cells = int(pages.summarise_entries(entries, [0])[0, pages.CELLS])
+    edges = table[:: max(count - 1, 1), -entries.arity :].tolist()
+    sums = [count, bare, totals[SIZE], min(cells, int(pages.MAX_CELLS)), length]
+    return [*sums, *least[axes], *most[axes], *edges[0], *edges[-1]]
+
+
+def _well_formed(entries: Entries, most: list[int]) -> bool:
     if (
-        table.min() < 0
-        or most[FORM] > SEQUENCE
+        most[FORM] > SEQUENCE
         or most[ENCODING] > COMPRESSED | ENCODED
         or most[OFFSET] > MAX_OFFSET
         or max(most[SIZE], most[SPAN] // 2) > MAX_SAMPLE
         or most[AUX] >= 1 << 62  # so that adding a length cannot overflow
-        or max(most[AUX + 1 : -entries.arity], default=0) > MAX_AXIS
+        or max(most[FIXED : -entries.arity], default=0) > MAX_AXIS
     ):
         return False
-    form, size, stored = table[:, FORM], table[:, SIZE], table[:, PACK] != 0
-    if most[FORM] and np.where(stored, form > BLOCK, form == BLOCK).any():
-        return False
+    table = entries.table
+    size = table[:, SIZE]
     if most[SIZE] > PARTS_ABOVE:
-        size = size + (stored & (size > PARTS_ABOVE)) * (8 * -(-size // PART) + 8)
-    return not ((form == PLAIN) & (table[:, SPAN] != size)).any()
+        size = size + ((table[:, PACK] != 0) & (size > PARTS_ABOVE)) * (8 * -(-size // PART) + 8)
+    wrong = table[:, SPAN] != size
+    if most[FORM]:
+        form = table[:, FORM]
+        wrong &= form == PLAIN
+        wrong |= np.where(table[:, PACK] != 0, form > BLOCK, form == BLOCK)
+    return not np.count_nonzero(wrong)
 
 
 def _tiles_fit(leaf: pages.Leaf) -> bool:

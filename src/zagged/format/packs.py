@@ -24,7 +24,7 @@ from zagged.storage.base import Storage
 from zagged.support.cache import Cache
 from zagged.support.ranges import boundaries, copy_ranges, run_starts
 
-CACHE_BYTES = 256 << 20
+CACHE_BYTES = 400 << 20  # half of it holds what single reads need of a million rows
 PARTS_ABOVE = 1 << 20  # a larger sample is followed by a checksum for each of its parts
 PART = 256 << 10
 MAX_SAMPLE = 4 << 30
@@ -54,7 +54,7 @@ def part_table(data: memoryview, whole: int) -> bytes:
 
 def check_apart(packs: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
     """Pages and records never share bytes, so a read of them is no larger than the packs."""
-    if sizes.sum() > PROBE_ABOVE:
+    if len(sizes) > 1 and sizes.sum() > PROBE_ABOVE:
         order = np.lexsort((offsets, packs))
         packs, starts, stops = packs[order], offsets[order], (offsets + sizes)[order]
         if ((packs[1:] == packs[:-1]) & (packs[1:] != 0) & (starts[1:] < stops[:-1])).any():

@@ -170,7 +170,7 @@ def summarise_inner(table: np.ndarray, starts: Any, arity: int, rank: int) -> np
     result = table[starts]
     result[:, :COUNT] = 0
     result[:, COUNT:FIXED] = np.add.reduceat(table[:, COUNT:FIXED], starts)
-    result[:, CELLS] = np.minimum(result[:, CELLS], int(MAX_CELLS))
+    result[:, CELLS] = np.minimum(np.add.reduceat(table[:, CELLS], starts, dtype=float), MAX_CELLS)
     low, high = slice(FIXED, FIXED + rank), slice(FIXED + rank, FIXED + 2 * rank)
     result[:, low] = np.minimum.reduceat(table[:, low], starts)
     result[:, high] = np.maximum.reduceat(table[:, high], starts)
