@@ -75,3 +75,17 @@ def test_damage_to_the_checksums_of_parts_shows(packs, large):
     flip(packs.storage, large[PACK], large[OFFSET] + len(LARGE) + 20)
     with pytest.raises(CorruptionError, match="fails its checksum"):
         packs.read_part(large, b"", 0, 1)
+
+
+def test_a_pack_is_stored_though_ctrl_c_came_while_it_was_sealed(packs, small_pages):
+    class Interrupted(list):
+        def append(self, _):
+            raise KeyboardInterrupt
+
+    writer = PackWriter(packs)
+    entries = store(writer, [bytes(15_000)])
+    writer._full = Interrupted()
+    with pytest.raises(KeyboardInterrupt):
+        store(writer, [bytes(15_000)])
+    writer.flush()
+    assert bytes(Packs(packs.storage).payloads(entries)[0]) == bytes(15_000)

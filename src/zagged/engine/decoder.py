@@ -203,7 +203,7 @@ class Decoder:
         """The bytes of each entry with the codec undone: a file, or values in C order."""
         columns = entries.table[:, [ENCODING, AUX]].tolist()
         rows = zip(self.payloads(entries), columns, entries.shapes.tolist(), strict=True)
-        return [self._content(data, *flags, shape) for data, flags, shape in rows]
+        return [self._content(data, encoding, aux, shape) for data, (encoding, aux), shape in rows]
 
     def open(self, row: Row, heap: bytes, naming: Naming = nullcontext) -> BinaryIO:
         if row[FORM] == TILED:
@@ -217,7 +217,7 @@ class Decoder:
 
     def _tile(self, entry: tuple[Row, bytes]) -> np.ndarray:
         row, heap = entry
-        data = self.packs.read_part(row, heap, 0, row[SIZE])
+        data: Any = self.packs.read_part(row, heap, 0, row[SIZE])
         data = data if row[PACK] else bytearray(data)
         return self._value(data, row[ENCODING], row[AUX], row[FIXED : -self.arity - 1])
 

@@ -96,8 +96,8 @@ def _all_or_raise(found: list[bytes | LinkError]) -> list[Any]:
 
 def _from_blocks(packs: Packs, schema: Schema, entries: Entries) -> list[memoryview]:
     table = entries.table
-    places = [("block", *place) for place in table[:, [PACK, OFFSET, SPAN]].tolist()]
-    blocks = {place: packs.cache.get(place) for place in places}
+    places: list[Any] = [("block", *place) for place in table[:, [PACK, OFFSET, SPAN]].tolist()]
+    blocks: dict[Any, Any] = {place: packs.cache.get(place) for place in places}
     missing = [place for place, block in blocks.items() if block is None]
 
     def users(bad: list[Any]) -> list[int]:

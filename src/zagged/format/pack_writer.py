@@ -101,6 +101,8 @@ class PackWriter:
                 self._seal(background=False)
             while self._full:
                 self._finish(-1)
+            for pack in self.written.intersection(list(self.packs.unstored)):
+                self._upload(pack)  # Ctrl-C came while it was being sealed
 
     def discard(self) -> None:
         """Give up what is not stored yet. Stored packs are left to `gc`."""
@@ -114,9 +116,9 @@ class PackWriter:
 
     def _open(self) -> int:
         if not self._id:
-            self._id = secrets.randbits(63) or 1
-            self.written.add(self._id)
-            self.packs.unstored[self._id] = self._buffer
+            pack = secrets.randbits(63) or 1
+            self.written.add(pack)
+            self.packs.unstored[pack], self._id = self._buffer, pack
         return self._id
 
     def _seal(self, background: bool) -> None:
@@ -140,4 +142,4 @@ class PackWriter:
         # An attempt that reported failure may have stored it all the same.
         if not storage.create(name, data) and storage.read(name, 0, len(data)) != data:
             raise StorageError(f"{name} already exists in {storage.url} with other content.")
-        del self.packs.unstored[pack]
+        self.packs.unstored.pop(pack, None)

@@ -1,0 +1,221 @@
+"""A reader written from docs/format.md, which shows that the page is enough. It has no zagged."""
+
+import hashlib
+import io
+import itertools
+import json
+import math
+import sqlite3
+import struct
+from contextlib import closing
+from types import SimpleNamespace
+
+import fsspec
+import numcodecs
+import numpy as np
+import xxhash
+from msgspec.msgpack import decode, encode
+
+PLAIN, BLOCK, LINK, TILED, SEQUENCE = range(5)
+COLUMNS = ("form", "encoding", "pack", "offset", "span", "size", "checksum", "aux")
+
+
+def checksum(data, seed=0):
+    return xxhash.xxh3_64_intdigest(data, seed) % 2**63
+
+
+def folder_objects(folder):
+    return lambda name: (folder / name).read_bytes()
+
+
+def sqlite_objects(path):
+    with closing(sqlite3.connect(path)) as database:
+        table = dict(database.execute("SELECT key, value FROM zagged"))
+
+    def get(name):
+        header = table[b"o/" + name.encode()]
+        size = int.from_bytes(header[12:20])
+        if size <= 4096:
+            return header[29:]
+        parts = range(math.ceil(size / 32768))
+        return b"".join(table[b"p/" + header[:12] + n.to_bytes(4)] for n in parts)
+
+    return get
+
+
+def table_of(page, pack_column):
+    count, lows, columns, packs, heap = decode(page)
+    values = [
+        [low + int(n) for n in np.frombuffer(data, f"<u{len(data) // count}")]
+        if data
+        else [low] * count
+        for low, data in zip(lows, columns, strict=True)
+    ]
+    values[pack_column] = [packs[n] for n in values[pack_column]]
+    return list(zip(*values, strict=True)), heap
+
+
+class Version:
+    """One branch or tag. `get` gives an object's bytes by name."""
+
+    def __init__(self, get, ref):
+        self.get = get
+        data = get("root")
+        assert data[:16] == b"zagged\0\0" + struct.pack("<q", checksum(data[16:]))
+        self.root = decode(data[16:])
+        assert (self.root["version"], self.root["features"]) == (1, [])
+        self.id = (self.root["branches"] | self.root["tags"])[ref]
+        self.nodes = self.index(self.commit(self.id)["nodes"])
+
+    def commit(self, commit_id):
+        data = self.get(f"commits/{commit_id}")
+        assert hashlib.blake2b(data, digest_size=12).hexdigest() == commit_id
+        return decode(data)
+
+    def stored(self, pack, offset, span):
+        return self.get(f"packs/{pack:016x}")[offset : offset + span]
+
+    def index(self, record):
+        """All entries, by key."""
+        arity, rank, level, summary, page = record
+        found = self._entries(arity, rank, level, summary, page) if summary else []
+        return {entry.key: entry for entry in found}
+
+    def _entries(self, arity, rank, level, summary, page=None):
+        if summary[0]:
+            page = self.stored(*summary[:3])
+            assert checksum(page) == summary[3]
+        rows, heap = table_of(page, 0 if level else 2)
+        if level:
+            found = [e for row in rows for e in self._entries(arity, rank, level - 1, row)]
+        else:
+            found, used = [], 0
+            for number, row in enumerate(rows):
+                entry = SimpleNamespace(**dict(zip(COLUMNS, row, strict=False)))
+                entry.shape, entry.key = row[8 : 8 + rank], (*row[8 + rank : -1], row[-1] + number)
+                entry.span += entry.size
+                if not entry.pack:
+                    entry.inline, used = heap[used : used + entry.span], used + entry.span
+                found.append(entry)
+        assert list(summary[4:]) == summary_of(found)
+        return found
+
+    def node(self, path):
+        parent, _, name = path.rpartition("/")
+        key = (checksum(parent.encode()) or 1, checksum(name.encode())) if path else (0, 0)
+        return decode(self.payload(self.nodes[key]))
+
+    def payload(self, entry, codec=None):
+        if entry.form == LINK:
+            url, member, offset, size, frame, _ = decode(entry.inline)
+            assert frame is None and (member is None or offset is not None)
+            with fsspec.open(url.decode()) as file:
+                data = file.read()[offset:][:size]
+        elif entry.form == BLOCK:
+            block = self.stored(entry.pack, entry.offset, entry.span)
+            content = bytes(codec.decode(block[16:]))
+            assert struct.unpack("<qq", block[:16]) == (checksum(block[8:]), len(content))
+            data = content[entry.aux : entry.aux + entry.size]
+        elif not entry.pack:
+            return entry.inline
+        else:
+            data = self.stored(entry.pack, entry.offset, entry.span)
+            data, rest = data[: entry.size], data[entry.size :]
+            assert rest == (part_table(data) if entry.size > 2**20 else b"")
+        assert (len(data), checksum(data)) == (entry.size, entry.checksum)
+        return data
+
+    def chunks(self, path):
+        """The bytes of an array's chunks, or of a loose key, by address."""
+        entries = self.index(self.node(path)["indexes"]["chunks"])
+        return {key: self.payload(entry) for key, entry in entries.items()}
+
+    def row_ids(self, path):
+        runs = self.index(self.node(path)["indexes"]["rows"]).values()
+        return [run.aux + n for run in runs for n in range(run.shape[0])]
+
+    def id_by_key(self, path, *contents):
+        digest = struct.unpack("<QQ", xxhash.xxh3_128_digest(encode(contents)))
+        entry = self.index(self.node(path)["indexes"]["keys"])[tuple(n % 2**63 for n in digest)]
+        return int.from_bytes(self.payload(entry), "little")
+
+    def samples(self, path):
+        """Each row's sample. A media file is returned as its bytes."""
+        tensor = Tensor(self, self.node(path))
+        return [tensor.sample(row) for row in self.row_ids(path.rpartition("/")[0])]
+
+
+class Tensor:
+    def __init__(self, version, node):
+        self.version, self.schema = version, node.get("schema", {})
+        self.indexes = {name: version.index(record) for name, record in node["indexes"].items()}
+        self.kind = self.schema.get("kind", "array")
+        self.dtype = "<i8" if self.kind == "label" else self.schema.get("dtype")
+        self.codec = "codec" in self.schema and numcodecs.get_codec(self.schema["codec"])
+
+    def sample(self, row):
+        entry = self.indexes["samples"].get((row,))
+        if entry is None or entry.form != SEQUENCE:
+            return entry and self.value(entry)
+        return [self.value(self.indexes["items"][row, n]) for n in range(entry.shape[0])]
+
+    def value(self, entry):
+        if entry.form == TILED:
+            return self.tiled(entry)
+        content = self.version.payload(entry, self.codec)
+        if entry.encoding & 1:
+            content = bytes(self.codec.decode(content))
+            assert entry.encoding == 1 or len(content) == entry.aux
+        if entry.encoding & 2:
+            return self.decoded(content, entry.shape)
+        values = np.frombuffer(content, self.dtype).reshape(entry.shape)
+        return self.labels(values) if self.kind == "label" else values
+
+    def decoded(self, content, shape):
+        if self.kind in ("text", "json"):
+            text = content.decode("utf-8-sig")
+            return text if self.kind == "text" else json.loads(text)
+        if self.dtype == "str":
+            file = io.BytesIO(content)
+            lengths = np.frombuffer(file.read(4 * math.prod(shape)), "<u4") if shape else [-1]
+            return np.array([file.read(n).decode() for n in lengths], "T").reshape(shape)
+        return np.load(io.BytesIO(content)) if self.kind == "array" else content
+
+    def labels(self, values):
+        positions = {}
+        for position, name in enumerate(self.schema["state"]["names"]):
+            value = xxhash.xxh3_64_intdigest(name.encode()) // 2 - 2**63
+            positions[value if value < -(2**32) else value - 2**32] = position
+        found = [positions[n] if n < -(2**32) else n for n in values.ravel().tolist()]
+        return np.array(found, self.schema["dtype"]).reshape(values.shape)
+
+    def tiled(self, entry):
+        tile, fill = np.frombuffer(entry.inline, "<i8").tolist(), self.schema.get("fill")
+        result = np.full(entry.shape, np.frombuffer(fill[1], fill[0])[0] if fill else 0, self.dtype)
+        corners = itertools.product(*map(range, [0] * len(tile), entry.shape, tile))
+        for number, corner in enumerate(corners):
+            if found := self.indexes["tiles"].get((*entry.key, number)):
+                place = tuple(slice(a, a + n) for a, n in zip(corner, tile, strict=True))
+                result[place] = self.value(found)
+        return result
+
+
+def summary_of(entries):
+    axes = list(zip(*(entry.shape for entry in entries), strict=True))
+    return [
+        len(entries),
+        sum(not (entry.form or entry.encoding or entry.pack) for entry in entries),
+        sum(entry.size for entry in entries),
+        min(sum(math.prod(entry.shape) for entry in entries), 2**53),
+        sum(axes[0]) if axes else 0,
+        *map(min, axes),
+        *map(max, axes),
+        *entries[0].key,
+        *entries[-1].key,
+    ]
+
+
+def part_table(data):
+    parts = (data[a : a + 2**18] for a in range(0, len(data), 2**18))
+    table = b"".join(struct.pack("<q", checksum(part)) for part in parts)
+    return table + struct.pack("<q", checksum(table, checksum(data)))
