@@ -122,6 +122,7 @@ def test_no_node_has_a_name_that_could_lead_elsewhere(forgery, name):
         ("numbers/blocked", "samples", {SPAN: 2**31}),
         ("numbers/frames", "samples", {FIXED: 2**30}),
         ("files/media/bytes", "samples", {FIXED: 7}),
+        ("files/media/clip", "samples", {FIXED: 2**26}),
         ("tiles/sheet", "samples", {FIXED: 2**40, FIXED + 1: 2**40}),
         ("tiles/sheet", "tiles", {FIXED: 2**20}),
     ],
@@ -196,6 +197,11 @@ def test_a_tiny_page_cannot_decode_to_a_large_one(forgery):
     entries.keys[:, 0] = range(16384)
     storage = change(forgery, "numbers/raw", "samples", lambda _: entries, per_leaf=16384)
     refuses(storage, "numbers/raw", match="wrong size")
+
+
+def test_a_sample_cannot_have_the_row_dimension(forgery):
+    forgery.nodes["numbers"]["row_dim"] = "level"
+    refuses(forgery.finish(), "numbers/raw", match="row dimension")
 
 
 def test_a_text_cannot_be_tiled(forgery):

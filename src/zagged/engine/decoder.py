@@ -37,7 +37,7 @@ from zagged.format.entries import (
     Entries,
 )
 from zagged.format.index import Index, Row
-from zagged.format.packs import MAX_SAMPLE, PARTS_ABOVE, DamageError
+from zagged.format.packs import MAX_SAMPLE, PARTS_ABOVE, PROBE_ABOVE, DamageError
 from zagged.format.schema import MAX_AXIS, STRING, Schema
 from zagged.support.ranges import boundaries, copy_ranges
 from zagged.support.threads import map_by_size, parallel_map
@@ -275,6 +275,11 @@ class Decoder:
         if self._strings:
             return self._texts(data, shape)
         try:
+            # A clip's frames are set aside before they are decoded, so many must be there.
+            if self.schema.kind == "video" and math.prod(shape) > PROBE_ABOVE:
+                held = self.kind.inspect(bytes(data), self.schema).shape
+                if held != shape:
+                    raise ValueError(f"it has the shape {held}, not {shape}")
             value = self.kind.decode(bytes(data), shape, self.schema)
             if self.kind.opaque:
                 if self.schema.kind == "bytes" and (len(value),) != shape:

@@ -45,6 +45,8 @@ class TensorReader:
         dataset = tree.get(node.parent)
         if dataset is None or dataset.type != "dataset":
             raise CorruptionError(f"the tensor {node.path!r} lies in no dataset")
+        if dataset.row_dim in (node.schema.sequence, *dict(node.schema.dims or ())):
+            raise CorruptionError(f"the samples of {node.path!r} have the row dimension as an axis")
         self.dataset = dataset
         self.rows = rows_of(tree, self.dataset) if rows is None else rows
         self.samples = node.indexes["samples"]
