@@ -54,6 +54,9 @@ def _open(file: BinaryIO) -> Iterator[Any]:
             if not streams or streams[0].codec_context is None:
                 raise ValueError("it has no video stream that FFmpeg can decode")
             check_pixels(streams[0].codec_context.height, streams[0].codec_context.width)
+            # av's objects lie in reference cycles. If they had threads, a forked child that
+            # collects them, as a DataLoader's worker does, would wait for those for ever.
+            streams[0].codec_context.thread_count = 1
             yield streams[0]
 
 
@@ -85,7 +88,7 @@ def _pixels(frame: Any, size: tuple[int, ...] | None = None) -> np.ndarray:
     turns = round(frame.rotation / 90) % 4
     height, width = (frame.height, frame.width) if size is None else size[:: -1 if turns % 2 else 1]
     form = "rgb48le" if frame.format.components[0].bits > 8 else "rgb24"
-    return np.rot90(frame.to_ndarray(format=form, height=height, width=width), turns)
+    return np.rot90(frame.to_ndarray(format=form, height=height, width=width, threads=1), turns)
 
 
 class Video(Kind):
