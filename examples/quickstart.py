@@ -32,12 +32,18 @@ def made_up_profiles() -> xr.Dataset:
     )
 
 
-def first_measurement(data: xr.Dataset) -> str:
+def first_measurement(snapshot: zagged.Snapshot) -> str:
     """The first of the floating-point variables that have the most values."""
-    floats = [name for name, variable in data.data_vars.items() if variable.dtype.kind == "f"]
+    data = xr.open_zarr(snapshot.store(mask=False))
+    floats = [
+        name
+        for name, variable in data.data_vars.items()
+        if variable.dtype.kind == np.dtype(variable.encoding.get("dtype", "f")).kind == "f"
+        and variable.ndim
+    ]
     if not floats:
         raise ValueError("The file has no floating-point variable to correct.")
-    return max(floats, key=lambda name: (data[name].size, bool(data[name].notnull().any())))
+    return max(floats, key=lambda name: int(data[name].count()))
 
 
 def main(location: Path, source, **options) -> None:
@@ -46,10 +52,9 @@ def main(location: Path, source, **options) -> None:
         zagged.ingest(source, tx, **options)
     print(repo.snapshot(), end="\n\n")
 
-    imported = xr.open_zarr(repo.snapshot().store())
-    name = first_measurement(imported)
-    has_values = imported[name].notnull().any(imported[name].dims[1:])
-    row = int(has_values.values.argmax())
+    name = first_measurement(repo.snapshot())
+    imported = xr.open_zarr(repo.snapshot().store())[name]
+    row = int(imported.notnull().any(imported.dims[1:]).values.argmax())
     with repo.transaction(f"Correct {name}[{row}] by 0.5") as tx:
         try:
             values = tx.dataset()[name]

@@ -265,3 +265,12 @@ def test_an_append_that_is_interrupted_at_any_line_is_whole_or_absent(ds):
     a, b = (ds[name][:].stack()[:, 0].tolist() for name in "ab")
     assert a == b == sorted({*a, *returned})
     assert left > 0
+
+
+def test_reading_what_an_aborted_transaction_wrote_is_no_corruption(repo):
+    tx = repo.transaction()
+    tensor = tx.create_dataset().create_tensor("x", compression=None)
+    tx.dataset().extend({"x": [list(range(100))]})
+    tx.abort()
+    with pytest.raises(zagged.ReadOnlyError, match=r"x\[0\]: the transaction was aborted"):
+        tensor[0]

@@ -11,6 +11,12 @@ from zagged.support.text import byte_size, counted
 
 MOST_ROWS = 60
 COLUMNS = ("name", "type", "dtype", "dimensions", "stored", "bytes")
+_SHORT_NAMES = {
+    "null_terminated_bytes": "bytes",
+    "fixed_length_utf32": "str",
+    "numpy.datetime64": "datetime64",
+    "numpy.timedelta64": "timedelta64",
+}
 
 
 def version_of(tree: Tree) -> str:
@@ -57,9 +63,11 @@ def describe(tree: Tree, node: Node, name: str) -> tuple[str, ...]:
         return name, node.type, "", "", "", ""
     summary, document = node.indexes["chunks"].summary, load_json(node.meta)
     dtype, shape = document.get("data_type", ""), document.get("shape", ())
-    names = document.get("dimension_names") or [None] * len(shape)
+    names = document.get("dimension_names")
+    names = names if isinstance(names, list) else [None] * len(shape)
     dims = ", ".join(f"{d}: {n:,}" if d else f"{n:,}" for d, n in zip(names, shape, strict=False))
-    dtype = dtype.get("name", "") if isinstance(dtype, dict) else dtype
+    if isinstance(dtype, dict):
+        dtype = _SHORT_NAMES.get(long := str(dtype.get("name", "")), long)
     stored = counted(summary.entries, "chunk")
     return name.replace(LOOSE, ""), node.type, str(dtype), dims, stored, byte_size(summary.bytes)
 

@@ -78,7 +78,8 @@ class Tensor(Handle):
     @property
     def class_names(self) -> list[str]:
         """Of a label tensor: the name of each number."""
-        return list(self._node.schema.state.get("names", ()))
+        schema = self._node.schema
+        return list(schema.state.get("names", ())) if schema.kind == "label" else []
 
     @property
     def shape(self) -> tuple[int | None, ...]:

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from zagged.engine.tree import Tree
-from zagged.errors import ReadOnlyError
+from zagged.errors import CorruptionError, ReadOnlyError
 from zagged.format.index import Index
 from zagged.format.nodes import Node, new_node_id
 from zagged.format.pack_writer import PackWriter
 
+ABORTED = "was aborted"
 MAX_UNSAVED = 500_000  # index entries in memory before their pages go to the packs
 
 
@@ -115,6 +116,11 @@ class Workspace(Tree):
         if path in self._listed:
             return super().children(path)
         return self._relisted(path)
+
+    def damaged(self, what: str, error: CorruptionError) -> Exception:
+        if self.closed == ABORTED and getattr(error, "missing", False):
+            return ReadOnlyError(f"{what}: the transaction was aborted, and its writes are gone.")
+        return super().damaged(what, error)
 
     def check_open(self) -> None:
         if self.closed:

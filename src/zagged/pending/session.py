@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from zagged.engine.edits import check_updates
+from zagged.engine.workspace import ABORTED
 from zagged.errors import CommitUnknownError, StorageError
 from zagged.history.commit import Draft
 from zagged.pending.guard import check_lengths
@@ -55,7 +56,7 @@ class Session:
         workspace = self.workspace
         with workspace.lock:
             if not workspace.closed and os.getpid() == workspace.pid:
-                workspace.closed = "was aborted"
+                workspace.closed = ABORTED
                 workspace.buffers.clear()
                 workspace.writer.discard()
                 self.inbox.close()

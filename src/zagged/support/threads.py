@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,11 +22,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)
 
 
+class _Pool(ThreadPoolExecutor):
+    def submit(self, *arguments: Any, **options: Any) -> Future[Any]:  # type: ignore[override]
+        try:
+            return super().submit(*arguments, **options)
+        except KeyboardInterrupt:
+            # A thread whose start was interrupted is never told to end, and the process would
+            # hang at exit. Shutting down tells it, after the tasks that are queued.
+            for name in [name for name, known in list(_pools.items()) if known is self]:
+                del _pools[name]
+            self.shutdown(wait=False)
+            raise
+
+
 def pool(name: str, workers: int) -> ThreadPoolExecutor:
     """The pool of that name. A task must never wait for another task of its own pool."""
-    return _pools.get(name) or _pools.setdefault(
-        name, ThreadPoolExecutor(workers, f"zagged-{name}")
-    )
+    return _pools.get(name) or _pools.setdefault(name, _Pool(workers, f"zagged-{name}"))
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
