@@ -3,7 +3,8 @@
 Each figure is the time per item at a large size, beside the same at a small one: 1,000,000 ragged
 samples (4 GB) against 100,000; 20,000,000 rows of 1 to 4 floats against 2,000,000; 2,000 tensors
 against 200; the last 500 of 5,000 commits against the first 500. Each size runs in a process of
-its own, from a generator. Memory is the peak of the large run above the imports.
+its own, from a generator. Random reads are timed after as many as a quarter of the rows.
+Memory is the peak above the imports.
 """
 
 from __future__ import annotations
@@ -52,7 +53,7 @@ def large_samples(place: str, count: int) -> dict:
         check_equal([length], [expected])
         return seconds
 
-    read(rng.integers(0, count, count // 8).tolist())
+    read(rng.integers(0, count, count // 4).tolist())
     figures = {
         "ingest": ingest / count,
         "one random read": median(one) / 20_000,

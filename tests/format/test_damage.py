@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,3 +142,21 @@ def test_every_read_of_a_damaged_index_page_raises(original, tmp_path, how):
     for key in (5000, [5000, 5001]):
         with pytest.raises(zagged.CorruptionError, match=pack):
             zagged.open(tmp_path / "copy").snapshot().dataset("tiny")["n"][key]
+
+
+def test_a_long_scan_equals_its_samples_and_names_a_damaged_row(repo):
+    rng = np.random.default_rng(0)
+    samples = [rng.random(n) for n in rng.choice([0, 3, 900, 2000], 1500)]
+    with repo.transaction() as tx:
+        tx.create_dataset().create_tensor("x", "f8", {"n": None}, compression=None)
+        tx.dataset().extend({"x": samples})
+    tensor = zagged.open(repo.url).snapshot().dataset()["x"]
+    parts = [tensor[start : start + 500].flat() for start in range(0, 1500, 500)]
+    np.testing.assert_array_equal(np.concatenate(parts), np.concatenate(samples))
+    row = next(i for i in range(1200, 1500) if len(samples[i]) > 100)
+    (pack,) = Path(repo.url, "packs").iterdir()
+    pack.write_bytes(pack.read_bytes().replace(samples[row][:2].tobytes(), bytes(16)))
+    tensor = zagged.open(repo.url).snapshot().dataset()["x"]
+    assert len(tensor[:500]) == len(tensor[500:1000]) == 500
+    with pytest.raises(zagged.CorruptionError, match=rf"^x\[{row}\]"):
+        tensor[1000:]

@@ -103,7 +103,7 @@ class Tensor(Handle):
     def raw(self, i: int, item: int | None = None) -> bytes | None:
         """The file that the sample came from, byte for byte; of an array, its values in C order."""
         file = self.open(i, item)
-        return file and file.read()
+        return None if file is None else file.read()
 
     def open(self, i: int, item: int | None = None) -> BinaryIO | None:
         """`raw(i)` as a seekable file that reads only what is asked of it."""

@@ -94,9 +94,10 @@ class TensorReader:
         if len(positions) > 4 * SCAN_ENTRIES:
             steps = range(0, len(positions), 4 * SCAN_ENTRIES)
             return Samples._joined([self.many(positions[a : a + steps.step]) for a in steps])
-        if self._remote and isinstance(positions, range) and positions.step == 1:
-            self._read_ahead.reading(positions)
-        present, entries = self.entries(positions)
+        if isinstance(positions, range) and positions.step == 1:
+            present, entries = self._read_ahead.entries(positions)
+        else:
+            present, entries = self.entries(positions)
         with self.naming(positions, present):
             samples = self.decode(entries, present)
         if not len(entries):
@@ -229,7 +230,7 @@ class TensorReader:
 
     @cached_property
     def _read_ahead(self) -> ReadAhead:
-        return ReadAhead(self.samples, len(self.rows), lambda rows: self.entries(rows)[1])
+        return ReadAhead(self.samples, len(self.rows), self.entries)
 
     def _named(self, error: Exception, positions: Any) -> Exception:
         what = f"{self.node.path}[{some(positions)}]"

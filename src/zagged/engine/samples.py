@@ -323,7 +323,8 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
             return self._template, self._template
         if not extents.strides[0] or not extents.size:
             return tuple(extents[0].tolist()), tuple(extents[0].tolist())
-        return tuple(extents.min(axis=0).tolist()), tuple(extents.max(axis=0).tolist())
+        axes = np.ascontiguousarray(extents.T)
+        return tuple(axes.min(axis=1).tolist()), tuple(axes.max(axis=1).tolist())
 
     def _largest(self) -> tuple[int, ...]:
         if not self._nested:

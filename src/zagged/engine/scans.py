@@ -20,6 +20,8 @@ from zagged.support.threads import parallel_map
 WINDOW_BYTES = 2 << 20  # of pages at a time, so that they are still in the processor's cache
 AHEAD_BYTES = 48 << 20
 
+Found = tuple[np.ndarray, Entries]  # whether each row has a sample, and their entries
+
 
 def copy_bare(
     index: Index, first: int, size: int, target: np.ndarray, finish: Callable[[np.ndarray], None]
@@ -62,26 +64,46 @@ def copy_bare(
 
 
 class ReadAhead:
-    """Tells a remote storage which bytes a scan needs next: it cannot guess the next pack."""
+    """Looks up the entries of a scan many slices at a time, and tells a remote storage which
+    bytes come next: it cannot guess the next pack."""
 
-    def __init__(self, index: Index, count: int, entries: Callable[[range], Entries]) -> None:
+    def __init__(self, index: Index, count: int, lookup: Callable[[range], Found]) -> None:
         self._packs = index.packs
         self._rows = range(count)
-        self._entries = entries
+        self._lookup = lookup
         total = index.summary
         self._ahead = min(AHEAD_BYTES * total.entries // max(total.bytes, 1), SCAN_ENTRIES)
-        self._stop = self._announced = self._indexed = -1
+        self._stop = self._announced = -1
+        self._known = range(0), np.zeros(0, bool), np.zeros(1, np.int64), index.blank()
 
-    def reading(self, rows: range) -> None:
+    def entries(self, rows: range) -> Found:
         follows, self._stop = rows.start == self._stop, rows.stop
-        if not follows or self._ahead * 2 // 3 < self._announced - rows.stop <= self._ahead:
-            return
-        self._announced = rows.start + self._ahead
-        with suppress(CorruptionError):  # in rows that nobody has asked for yet
-            if self._announced > self._indexed:  # many leaves in one request
-                self._indexed = (self._announced // SCAN_ENTRIES + 1) * SCAN_ENTRIES
-                self._entries(self._rows[rows.start : self._indexed])
-            self._announce(self._entries(self._rows[rows.start : self._announced]).table)
+        if follows:
+            with suppress(CorruptionError):  # in rows that nobody has asked for yet
+                self._look_ahead(rows)
+        return self._of(rows)
+
+    def _look_ahead(self, rows: range) -> None:
+        remote = self._packs.storage.remote
+        needed = self._rows[rows.start : max(rows.stop, rows.start + self._ahead * remote)]
+        if not self._knows(needed) and 2 * len(rows) <= SCAN_ENTRIES:
+            more = SCAN_ENTRIES if remote else min(16 * len(rows), SCAN_ENTRIES)
+            window = self._rows[rows.start : needed.stop + more]
+            present, entries = self._lookup(window)
+            self._known = window, present, boundaries(present), entries
+        if remote and not self._ahead * 2 // 3 < self._announced - rows.stop <= self._ahead:
+            self._announced = rows.start + self._ahead
+            self._announce(self._of(self._rows[rows.start : self._announced])[1].table)
+
+    def _knows(self, rows: range) -> bool:
+        return self._known[0].start <= rows.start and rows.stop <= self._known[0].stop
+
+    def _of(self, rows: range) -> Found:
+        window, present, before, entries = self._known
+        if not window.start <= rows.start < rows.stop <= window.stop:
+            return self._lookup(rows)
+        a, b = rows.start - window.start, rows.stop - window.start
+        return present[a:b].copy(), entries.take(slice(before[a], before[b]))
 
     def _announce(self, table: np.ndarray) -> None:
         table = table[~np.isin(table[:, PACK], [0, *self._packs.unstored])]

@@ -94,6 +94,14 @@ class PackWriter:
             )
         return entries
 
+    def keep_storing(self) -> None:
+        """Begin to store the open pack if nothing else is being stored and it has some size, so
+        that a stream of large values leaves little for the commit to wait for."""
+        with self._lock:
+            idle = all(upload is not None and upload.done() for _, upload in self._full)
+            if idle and len(self._buffer) >= PACK_BYTES // 4:
+                self._seal(background=True)
+
     def flush(self) -> None:
         """Make everything that was added durable."""
         with self._lock:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from zagged.errors import CorruptionError, MissingObjectError
 from zagged.format.entries import (
     CHECKSUM,
     FORM,
+    MASK,
     OFFSET,
     PACK,
     SIZE,
@@ -23,6 +27,7 @@ from zagged.format.entries import (
 from zagged.storage.base import Storage
 from zagged.support.cache import Cache
 from zagged.support.ranges import boundaries, copy_ranges, run_starts
+from zagged.support.threads import parallel_map
 
 CACHE_BYTES = 400 << 20  # half of it holds what single reads need of a million rows
 PARTS_ABOVE = 1 << 20  # a larger sample is followed by a checksum for each of its parts
@@ -31,6 +36,10 @@ MAX_SAMPLE = 4 << 30
 MAX_OFFSET = 1 << 48
 PROBE_ABOVE = 64 << 20  # a range this large must exist before memory is set aside for it
 PROBE_ALL_ABOVE = 512 << 20  # and so must every range of a read this large
+STRETCH = 1 << 20
+
+Run = tuple[int, int, int, int]  # a pack, an offset in it, and the start and stop in a buffer
+Visitor = Callable[[memoryview, int, int], None]
 
 
 class DamageError(CorruptionError):
@@ -92,9 +101,12 @@ class Packs:
         return data
 
     def read_ranges(
-        self, packs: np.ndarray, offsets: np.ndarray, sizes: np.ndarray
+        self, packs: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, then: Visitor | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Unchecked ranges, joined in one buffer, and their boundaries. Pack 0 is left blank."""
+        """Unchecked ranges, joined in one buffer, and their boundaries. Pack 0 is left blank.
+
+        `then(buffer, start, stop)` is called for each stretch of whole ranges once it is read.
+        """
         ends = boundaries(sizes)
         if not len(sizes):
             return np.empty(0, np.uint8), ends
@@ -107,7 +119,13 @@ class Packs:
             if at[-1] > PROBE_ABOVE:
                 self._probe(runs)
             buffer = np.empty(at[-1], np.uint8)
-            self._fill(buffer.data, runs)
+            if then is None:
+                self._fill(buffer.data, runs)
+            elif at[-1] < max(2 * STRETCH, len(runs) * PART) or self.storage.remote:
+                self._fill(buffer.data, runs)
+                then(buffer.data, 0, at[-1] + 1)
+            else:
+                self._fill_in_stretches(buffer.data, runs, ends, then)
         except MissingObjectError as error:
             hit = packs == int(error.name.rpartition("/")[2], 16)
             raise DamageError(str(error), np.flatnonzero(hit).tolist(), missing=True) from None
@@ -117,11 +135,21 @@ class Packs:
         self, packs: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, expected: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """`read_ranges`, with each range checked."""
-        buffer, ends = self.read_ranges(packs, offsets, sizes)
+        found = expected.copy()
         stored = np.flatnonzero(packs)
-        view = buffer.data
-        ranges = zip(ends[stored].tolist(), ends[stored + 1].tolist(), strict=True)
-        bad = stored[checksums([view[a:b] for a, b in ranges]) != expected[stored]]
+        digests: list[int] = [0] * len(stored)
+        ends = boundaries(sizes)
+        starts, stops = ends[stored].tolist(), ends[stored + 1].tolist()
+
+        def digest(view: memoryview, start: int, stop: int) -> None:
+            a, b = bisect_left(starts, start), bisect_left(starts, stop)
+            digests[a:b] = [
+                xxh3_64_intdigest(view[x:y]) for x, y in zip(starts[a:b], stops[a:b], strict=True)
+            ]
+
+        buffer, _ = self.read_ranges(packs, offsets, sizes, digest)
+        found[stored] = np.array(digests, np.uint64).view(np.int64) & MASK
+        bad = np.flatnonzero(found != expected)
         if len(bad):
             where = f"{pack_name(packs[bad[0]])} fails its checksum at byte {offsets[bad[0]]}"
             raise DamageError(where, bad.tolist())
@@ -177,7 +205,7 @@ class Packs:
             self.cache.put(key, table, table.nbytes + 200)
         return table
 
-    def _fill(self, view: memoryview, runs: list[tuple[int, int, int, int]]) -> None:
+    def _fill(self, view: memoryview, runs: list[Run]) -> None:
         requests = []
         for pack, offset, a, b in runs:
             if pack and a < b:
@@ -189,7 +217,25 @@ class Packs:
         if requests:
             self.storage.read_into(requests)
 
-    def _probe(self, runs: list[tuple[int, int, int, int]]) -> None:
+    def _fill_in_stretches(
+        self, view: memoryview, runs: list[Run], ends: np.ndarray, then: Visitor
+    ) -> None:
+        """One thread reads while another works on what it has just read, still in its cache."""
+        edges = np.unique(ends[ends.searchsorted(np.arange(0, len(view), STRETCH))]).tolist()
+        firsts = [run[2] for run in runs]
+
+        def fill(stretch: tuple[int, int]) -> None:
+            start, stop = stretch
+            near = runs[bisect_right(firsts, start) - 1 : bisect_left(firsts, stop)]
+            self._fill(
+                view,
+                [(p, at + max(start - a, 0), max(a, start), min(b, stop)) for p, at, a, b in near],
+            )
+            then(view, start, stop)
+
+        parallel_map(fill, list(pairwise([*edges, len(view) + 1])))
+
+    def _probe(self, runs: list[Run]) -> None:
         furthest: dict[int, int] = {}
         for pack, offset, a, b in runs:
             if b - a > PROBE_ABOVE or (a < b and runs[-1][3] > PROBE_ALL_ABOVE):

@@ -107,6 +107,7 @@ class WritableKeys(Keys):
         key = np.array([address or (0,)], np.int64)
         if not isinstance(value, Entries):
             value = stored_chunks(self.tree.writer, key.shape[1], key, [value])
+            self.tree.writer.keep_storing()
         self.tree.put(node.with_indexes(chunks=edited(node.indexes["chunks"], value.rekeyed(key))))
 
     def _set_in_view(self, key: str, place: Place, data: Any) -> None:
