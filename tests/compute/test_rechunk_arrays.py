@@ -201,7 +201,7 @@ def test_a_group_is_rechunked_by_dimension(tx):
         ("g", {"chunks": (1, 2, 3)}, TypeError, "by dimension"),
         ("g/a", {"chunks": 2, "max_mem": "1kB"}, ValueError, "g/a: max_mem is 1.0 kB"),
         ("g/a", {"chunks": 2, "shards": 3}, ValueError, "whole chunks"),
-        ("g/a", {"compression": numcodecs.Pickle()}, ValueError, "refused"),
+        ("g/a", {"compression": {"id": "pickle"}}, ValueError, "refused"),
         ("g/a", {"compression": numcodecs.BitRound(3)}, ValueError, "must work on bytes"),
         ("g/a", {"block_size": 100}, ValueError, "for tensors"),
     ],

@@ -69,7 +69,11 @@ def test_data_that_grows_past_its_recorded_size_allocates_little(compression):
         tracemalloc.stop()
 
 
-class Renamed(numcodecs.Pickle):
+class Pickle(numcodecs.abc.Codec):  # numcodecs is giving up its own
+    codec_id = "pickle"
+
+
+class Renamed(Pickle):
     codec_id = "test-renamed"
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from zagged.engine.codec_safety import OBJECT_CODECS, check_sample_codec
 from zagged.errors import CorruptionError, FormatError
 
 Config = dict[str, Any]
@@ -17,11 +18,6 @@ _NAMED: dict[str, Config] = {
     "blosc": {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1, "blocksize": 1 << 18},
     "zstd": {"id": "zstd", "level": 1},
 }
-# These build Python objects, or arrays whose size and dtype the stored bytes choose.
-_OBJECT_CODECS = frozenset(
-    {"pickle", "json", "json2", "msgpack", "msgpack2", "categorize"}
-    | {"vlen-array", "vlen-bytes", "vlen-utf8"}
-)
 _LZMA_MEMORY = 80 << 20  # what the highest preset needs to decode
 
 
@@ -118,18 +114,13 @@ def _codec(text: bytes) -> Any:
     numcodecs = _numcodecs()
     config = msgspec.json.decode(text)
     name = config.get("id")
-    for key, value in _settings(config):
-        if _builds_objects(key, value):
-            raise FormatError(
-                f"the codec {name!r} is refused: with {key}={value!r}, reading could build Python "
-                "objects or run stored code. Use a codec for plain bytes, such as 'zstd'."
-            )
+    check_sample_codec(config)
     try:
         codec = numcodecs.get_codec(config)
         if name == "blosc" and codec.cname not in numcodecs.blosc.list_compressors():
             raise ValueError(f"Blosc has no compressor {codec.cname!r}")
     except numcodecs.errors.UnknownCodecError:
-        known = ", ".join(sorted(set(numcodecs.registry.codec_registry) - _OBJECT_CODECS))
+        known = ", ".join(sorted(set(numcodecs.registry.codec_registry) - OBJECT_CODECS))
         raise FormatError(
             f"the codec {name!r} is not installed. Install its package or call "
             f"numcodecs.register_codec. Known codecs: {known}."
@@ -137,33 +128,6 @@ def _codec(text: bytes) -> Any:
     except (TypeError, ValueError) as error:
         raise FormatError(f"the codec {name!r} has wrong settings: {error}") from None
     return codec
-
-
-def _settings(config: Config) -> Iterator[tuple[str, str]]:
-    """Each string in a configuration, however deep, with the key above it."""
-    stack: list[tuple[str, Any]] = list(config.items())
-    while stack:
-        key, value = stack.pop()
-        if isinstance(value, dict):
-            stack.extend(value.items())
-        elif isinstance(value, list):
-            stack.extend((key, item) for item in value)
-        elif isinstance(value, str):
-            yield key, value
-
-
-def _builds_objects(key: str, value: str) -> bool:
-    numcodecs = _numcodecs()
-    name = value.removeprefix("numcodecs.")
-    if name == "pickle" or (key in ("id", "name") and name in _OBJECT_CODECS):
-        return True
-    if key in ("dtype", "astype", "encode_dtype", "decode_dtype"):
-        try:
-            return np.dtype(value).kind not in "biufcmM"
-        except (TypeError, ValueError):
-            return False
-    registered = numcodecs.registry.codec_registry.get(name)
-    return isinstance(registered, type) and issubclass(registered, numcodecs.Pickle)
 
 
 def _as_bytes(buffer: Any) -> np.ndarray:

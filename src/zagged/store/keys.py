@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from zagged.engine.arrays.safety import check_codecs
 from zagged.engine.chunks import Address, ChunkNames, chunk_names, damaged_chunks
+from zagged.engine.codec_safety import check_codecs
 from zagged.engine.reader import rows_of
 from zagged.engine.tree import Tree
 from zagged.errors import CorruptionError

@@ -11,7 +11,7 @@ from zagged.engine.arrays.edits import (
 from zagged.engine.arrays.layout import Layout, layout_of
 from zagged.engine.arrays.lifecycle import create_array, resize
 from zagged.engine.arrays.reader import ArrayReader
-from zagged.engine.arrays.safety import check_codecs
+from zagged.engine.codec_safety import check_codecs
 
 __all__ = [
     "ArrayReader",

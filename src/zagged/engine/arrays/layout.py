@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from zagged.engine.arrays.chain import Chain, named
-from zagged.engine.arrays.safety import check_codecs
 from zagged.engine.arrays.sharding import Sharding
 from zagged.engine.casting import LossyCastError, as_array, cast
+from zagged.engine.codec_safety import check_codecs
 from zagged.errors import FormatError
 from zagged.format.nodes import Node, load_json
 from zagged.format.packs import MAX_SAMPLE
