@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from zagged.format.packs import pack_name
 from zagged.support.ranges import boundaries, cuts, run_starts
 from zagged.support.threads import parallel_map
 
-WINDOW_BYTES = 2 << 20  # of pages at a time, so that they are still in the processor's cache
+WINDOW_BYTES = 2_000_000  # of pages at a time: they stay in the cache, and one thread reads them
 AHEAD_BYTES = 48 << 20
 
 Found = tuple[np.ndarray, Entries]  # whether each row has a sample, and their entries
@@ -35,30 +34,29 @@ def copy_bare(
     if not len(table):
         raise CorruptionError("the index lacks an entry that it refers to")
     sizes = table[:, pages.COUNT] * size
-    # Only the first leaf may begin before the run, and a held one has no bytes yet.
+    # The outer leaves may reach beyond the run, and a held one has no bytes yet.
     decoded = table[:, pages.PACK] == 0
-    decoded[0] = True
+    decoded[[0, -1]] = True
     sizes[0] -= size * int(index.load(leaves.slots[:1])[0].table[:, -1].searchsorted(first))
-    ends = boundaries(sizes)
-    if ends[-1] < len(target) or (sizes > table[:, pages.SPAN])[~decoded].any():
+    ends, spans = boundaries(sizes), np.where(decoded, 0, table[:, pages.SPAN])
+    if ends[-1] < len(target) or (sizes > spans)[~decoded].any():
         raise CorruptionError("the index lacks an entry that it refers to")
+    for n in np.flatnonzero(decoded).tolist():
+        heap, part = index.load([leaves.slots[n]])[0].heap, target[ends[n] : ends[n + 1]]
+        part[:] = np.frombuffer(heap, np.uint8)[len(heap) - sizes[n] :][: len(part)]
+    # Neighbours are mostly alike in size, and then one strided copy takes the ends of them all.
+    alike = (spans[1:] == spans[:-1]) & (sizes[1:] == sizes[:-1])
 
     def copy(window: tuple[int, int]) -> None:
         a, b = window
-        tails: list[Any] = [None] * (b - a)
-        stored = np.flatnonzero(~decoded[a:b])
-        if len(stored):
-            buffer, at = index.read_joined(table[a:b][stored])
-            cells = zip(stored.tolist(), at[1:].tolist(), sizes[a:b][stored].tolist(), strict=True)
-            for n, end, length in cells:
-                tails[n] = buffer[end - length : end]
-        for n in np.flatnonzero(decoded[a:b]).tolist():
-            heap = np.frombuffer(index.load([leaves.slots[a + n]])[0].heap, np.uint8)
-            tails[n] = heap[len(heap) - sizes[a + n] :]
-        part = target[ends[a] : ends[b]]
-        tails[-1] = tails[-1][: len(part) - (ends[b - 1] - ends[a])]
-        np.concatenate(tails, out=part)
-        finish(part)
+        if len(stored := table[a:b][~decoded[a:b]]):
+            buffer, _ = index.read_joined(stored)
+            for x, y in pairwise([*(a + run_starts(alike[a : b - 1])).tolist(), b]):
+                if span := spans[x]:
+                    block, buffer = buffer[: (y - x) * span], buffer[(y - x) * span :]
+                    tails = block.reshape(y - x, span)[:, span - sizes[x] :]
+                    target[ends[x] : ends[y]].reshape(tails.shape)[:] = tails
+        finish(target[ends[a] : ends[b]])
 
     parallel_map(copy, list(pairwise(cuts(sizes, WINDOW_BYTES))))
 

@@ -89,8 +89,7 @@ class Packs:
     def read(self, pack: int, offset: int, size: int, expected: int) -> bytearray:
         """One range, which must have the `expected` checksum."""
         if size > PROBE_ABOVE or pack in self.unstored:
-            where = (np.array([value]) for value in (pack, offset, size))
-            data = bytearray(self.read_ranges(*where)[0].data)
+            data = bytearray(self._unchecked(pack, offset, size).data)
         else:
             try:
                 data = self.storage.read(self.names[pack], offset, size)
@@ -199,11 +198,14 @@ class Packs:
         table = self.cache.get(key)
         if table is None:
             where = (row[PACK], row[OFFSET] + row[SIZE], 8 * -(-row[SIZE] // PART) + 8)
-            table = self.read_ranges(*(np.array([value]) for value in where))[0].view("<i8")
+            table = self._unchecked(*where).view("<i8")
             if checksum(table[:-1], row[CHECKSUM]) != table[-1]:
                 raise DamageError(f"{pack_name(where[0])} fails its checksum at byte {where[1]}")
             self.cache.put(key, table, table.nbytes + 200)
         return table
+
+    def _unchecked(self, pack: int, offset: int, size: int) -> np.ndarray:
+        return self.read_ranges(np.array([pack]), np.array([offset]), np.array([size]))[0]
 
     def _fill(self, view: memoryview, runs: list[Run]) -> None:
         requests = []
