@@ -1,7 +1,7 @@
 import zagged
 
 
-def test_derived_tensors_are_found_without_decoding_the_others(repo):
+def test_derived_tensors_are_found_without_reading_the_others(repo):
     def derived(tree):
         return [node.name for node in tree.derived_tensors("d")]
 

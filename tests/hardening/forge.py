@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 import struct
+from contextlib import suppress
 
 import msgspec
 import numpy as np
@@ -80,11 +81,13 @@ class Forgery:
         found = {}
         for path, node in self.nodes.items():
             own = node.get("path") if isinstance(node, dict) else None
-            found[node_key(own if isinstance(own, str) else path)] = pack(node)
-        entries = Entries.blank(len(found), 2, 0)
+            found[node_key(own if isinstance(own, str) else path)] = node
+        entries = Entries.blank(len(found), 2, 1)
         entries.keys[:] = sorted(found)
         for i, key in enumerate(sorted(found)):
-            self.set_bytes(entries, i, found[key])
+            self.set_bytes(entries, i, pack(found[key]))
+            with suppress(TypeError, LookupError):
+                entries.shapes[i] = found[key]["schema"]["derived"] is not None
         return entries
 
     def finish(self, nodes=None, commit=None, root=None):

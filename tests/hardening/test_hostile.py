@@ -145,7 +145,7 @@ def test_many_claims_on_bytes_that_do_not_exist_take_no_memory(forgery):
 
 
 def test_records_that_all_claim_the_same_bytes_take_no_memory(forgery):
-    junk = Entries.blank(2000, 2, 0)
+    junk = Entries.blank(2000, 2, 1)
     forgery.set_bytes(junk, 0, bytes(1 << 20))
     junk.table[:] = junk.table[0]
     junk.keys[:, 0], junk.keys[:, 1] = children_key(""), range(2000)
@@ -153,6 +153,14 @@ def test_records_that_all_claim_the_same_bytes_take_no_memory(forgery):
     storage = forgery.finish(forgery.index(Entries.concat([top, junk]), 500))
     with pytest.raises(zagged.CorruptionError, match="claim the same bytes"):
         repr(open_linked(storage).snapshot())
+
+
+def test_the_node_map_cannot_hide_a_derived_tensor(forgery):
+    entries = forgery.node_entries()
+    assert entries.shapes.any()
+    entries.shapes[:] = 0
+    report = open_linked(forgery.finish(forgery.index(entries, 100))).verify()
+    assert any("whether it is derived" in str(problem) for problem in report.problems)
 
 
 def test_a_sequence_is_not_taken_at_its_word_for_its_items(forgery):

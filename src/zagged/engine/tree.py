@@ -9,6 +9,7 @@ import numpy as np
 
 from zagged.engine.context import Context
 from zagged.errors import CorruptionError, ExpiredError, MissingObjectError, NotFoundError
+from zagged.format import pages
 from zagged.format.entries import PACK, SPAN, Entries
 from zagged.format.index import Index
 from zagged.format.index_edit import edited
@@ -40,7 +41,7 @@ class Tree:
         self._known: dict[str, Node | None] = {}  # read or edited; None is removed
         self._edited: set[str] = set()
         self._listed: dict[str, dict[str, None]] = {}  # the paths of children, by parent
-        self._derived: dict[str, tuple[Index, list[str]]] = {}  # a node map, and candidates in it
+        self._derived: dict[str, tuple[Index, list[str]]] = {}  # a node map, and the paths in it
         self._writer: PackWriter | None = None  # holds what the edits refer to
         self._record: IndexRecord | None = None
 
@@ -120,16 +121,14 @@ class Tree:
         return [node for node in self.children(path) if node.type == "tensor"]
 
     def derived_tensors(self, path: str) -> list[Node]:
-        """Those of `tensors(path)` that are derived, found without decoding the others."""
+        """Those of `tensors(path)` that are derived, found without reading the others."""
         if path in self._listed:
             return [node for node in self.tensors(path) if node.schema.derived]
         edits, nodes = list(self._edited), self.nodes
         searched, paths = self._derived.get(path, (None, []))
         if searched is not nodes:
             try:
-                entries = nodes.under(np.array([[children_key(path)]]))
-                likely = [b"derived" in bytes(data) for data in self._records(entries)]
-                paths = [n.path for n in self.decode_nodes(entries.take(np.flatnonzero(likely)))]
+                paths = [node.path for node in self.decode_nodes(_derived_entries(nodes, path))]
             except CorruptionError as error:
                 raise self.damaged(path or "/", error) from None
             self._derived[path] = nodes, paths
@@ -148,12 +147,17 @@ class Tree:
 
     def decode_nodes(self, entries: Entries) -> list[Node]:
         """The nodes in entries of the node map."""
-        nodes = [Node.decode(data, self.packs) for data in self._records(entries)]
-        for node, key in zip(nodes, entries.keys.tolist(), strict=True):
+        check_apart(*entries.table[:, PACK : SPAN + 1].T)
+        nodes = [Node.decode(data, self.packs) for data in self.packs.payloads(entries)]
+        for node, key, shape in zip(
+            nodes, entries.keys.tolist(), entries.shapes.tolist(), strict=True
+        ):
             try:
                 check_node(node)
                 if list(node_key(node.path)) != key:
                     raise ValueError("it is in the wrong place")
+                if shape != _shape(node):
+                    raise ValueError("its entry is wrong about whether it is derived")
             except ValueError as error:
                 raise CorruptionError(
                     f"the record of {node.path!r:.200} is malformed: {error}"
@@ -165,10 +169,6 @@ class Tree:
         if isinstance(error, DamageError) and error.missing and self._has_expired():
             return ExpiredError(f"{what}: the contents of commit {self.commit_id} were given up.")
         return CorruptionError(printable(f"{what}: {error}"))
-
-    def _records(self, entries: Entries) -> list[memoryview]:
-        check_apart(*entries.table[:, PACK : SPAN + 1].T)
-        return self.packs.payloads(entries)
 
     def _has_expired(self) -> bool:
         storage = self.context.storage
@@ -196,12 +196,29 @@ class Tree:
                 raise ValueError(f"{path or '/'} cannot be stored: {error}") from None
         keys = np.array([node_key(path) for path in nodes], np.int64).reshape(-1, 2)
         records = [node.encode() for node in nodes.values()]
-        puts = writer.store(keys, keys[:, :0], records, inline_bytes=INLINE_NODE)
+        shapes = np.array([_shape(node) for node in nodes.values()], np.int64).reshape(-1, 1)
+        puts = writer.store(keys, shapes, records, inline_bytes=INLINE_NODE)
         removed = [node_key(path) for path in self._edited if path not in nodes]
         return saved(edited(self.nodes, puts, removed), writer), nodes
 
 
+def _shape(node: Node) -> list[int]:
+    """Of a node's entry. Summaries add shapes up, so they tell where derived tensors are."""
+    return [int(node.schema.derived is not None)]
+
+
+def _derived_entries(nodes: Index, path: str) -> Entries:
+    parent = children_key(path)
+
+    def choose(summaries: np.ndarray, _: np.ndarray) -> np.ndarray:
+        spans_parent = (summaries[:, -4] <= parent) & (parent <= summaries[:, -2])
+        return spans_parent & (summaries[:, pages.LENGTH] > 0)
+
+    entries = nodes.entries(nodes.leaves(choose).slots)
+    return entries.take((entries.keys[:, 0] == parent) & (entries.shapes[:, 0] > 0))
+
+
 def _restored(context: Context, record: IndexRecord, version: str, commit_id: str | None) -> Tree:
-    if (record.arity, record.rank) != (2, 0):
+    if (record.arity, record.rank) != (2, 1):
         raise CorruptionError("the record of the node map is malformed")
     return Tree(context, index_of(record, context.packs), version, commit_id)

@@ -28,7 +28,7 @@ def initialise(context: Context, root_file: RootFile) -> None:
     root_file.check_writable()
     if context.storage.read_root() is not None:
         raise ExistsError(f"There is a repository at {context.storage.url} already.")
-    first = write_commit(context, (), "Create the repository", Index.empty(context.packs, 2, 0))
+    first = write_commit(context, (), "Create the repository", Index.empty(context.packs, 2, 1))
     root_file.create(Root(branches={"main": first}))
 
 
