@@ -133,7 +133,7 @@ def store(work: Path, name: str, chunks: tuple[int, int]) -> Result:
         "copy": lambda: copy(False),
         "synced copy": lambda: copy(True),
     }
-    figures = race(runners, check, rounds=3)
+    figures = race(runners, check, rounds=9)
     return Result(
         f"Move in a Zarr store, chunks of {name}",
         "s",

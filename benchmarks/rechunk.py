@@ -4,14 +4,13 @@ A float32 field of (1024, 1024, 1024), a smooth wave plus noise in steps of 1/64
 of (1, 1024, 1024) to (1024, 32, 32). Both sides use zstd and dask's threads, each in a new process,
 once. zagged has `max_mem="256MB"`, and its time includes a durable commit. The peer is
 `dask.array.from_zarr(...).rechunk(...).to_zarr(...)` on a `LocalStore`, with no bound on memory.
-Memory per task is the peak that `tracemalloc` sees in a separate run, with one task at a time, each
-filling packs of its own as on a worker.
+Memory per task is the peak that `tracemalloc` sees plus the most that its packs hold, in a separate
+run with one task at a time, each filling packs of its own as on a worker.
 """
 
 from __future__ import annotations
 
 import shutil
-import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,6 +21,7 @@ import zarr
 
 import zagged
 from benchmarks.harness import Result, at_most, faster, in_subprocess, peak_memory, timed
+from tests.memory import peak_of
 from zagged.compute import rechunk_moves
 from zagged.format.pack_writer import PackWriter
 
@@ -56,11 +56,8 @@ def task_memory(work: str, side: int) -> int:
 
     def measured(writer: PackWriter, *job: object) -> object:
         own = PackWriter(writer.packs)
-        tracemalloc.start()
-        entries = task(own, *job)
-        own.flush()
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+        (entries, _), peak = peak_of(lambda: (task(own, *job), own.flush()))
+        peaks.append(peak)
         writer.written |= own.written
         return entries
 

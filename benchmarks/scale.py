@@ -3,7 +3,8 @@
 Each figure is the time per item at a large size, beside the same at a small one: 1,000,000 ragged
 samples (4 GB) against 100,000; 20,000,000 rows of 1 to 4 floats against 2,000,000; 2,000 tensors
 against 200; the last 500 of 5,000 commits against the first 500. Each size runs in a process of
-its own, from a generator. Random reads are timed after as many as a quarter of the rows.
+its own, from a generator. Random reads are timed after as many as a quarter of the rows, and reads
+of the large samples after a pass over the files, so that both sizes come from the page cache.
 Memory is the peak above the imports.
 """
 
@@ -29,6 +30,13 @@ def median(work, rounds: int = 5) -> float:
     return statistics.median(timed(work)[0] for _ in range(rounds))
 
 
+def page_in(place: str) -> None:
+    for path in Path(place, "packs").iterdir():
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+
+
 def opening(place: str) -> float:
     return median(lambda: xr.open_zarr(zagged.open(place).snapshot().store()), 9)
 
@@ -47,13 +55,16 @@ def large_samples(place: str, count: int) -> dict:
         return [store.one(i) is None for i in rng.integers(0, count, 20_000).tolist()]
 
     def scan():
+        page_in(place)
         store.open()
         expected = sum(len(pool[i % 1009]) for i in range(count))
         seconds, length = timed(lambda: sum(map(len, store.scan())))
         check_equal([length], [expected])
         return seconds
 
+    page_in(place)
     read(rng.integers(0, count, count // 4).tolist())
+    page_in(place)
     figures = {
         "ingest": ingest / count,
         "one random read": median(one) / 20_000,

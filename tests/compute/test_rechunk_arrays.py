@@ -1,6 +1,5 @@
 # ruff: noqa: F811
 import json
-import tracemalloc
 
 import dask
 import numcodecs
@@ -12,6 +11,7 @@ from zarr.codecs import numcodecs as wrapped
 
 from tests.compute.writing import pack_bytes, troubled_cluster, tx  # noqa: F401
 from tests.engine.arrays.helpers import assert_same, read_by_zarr, stored_keys, written_by_zarr
+from tests.memory import peak_of
 from zagged.compute import rechunk_arrays, rechunk_moves
 from zagged.errors import NotFoundError
 
@@ -90,13 +90,8 @@ def test_a_task_holds_no_more_than_was_planned(tx, plans, monkeypatch, old, new,
 
     def measured(writer, *job):
         own = type(writer)(writer.packs)  # as in a worker
-        tracemalloc.start()
-        try:
-            entries = task(own, *job)
-            own.flush()
-            peaks.append(tracemalloc.get_traced_memory()[1])
-        finally:
-            tracemalloc.stop()
+        (entries, _), peak = peak_of(lambda: (task(own, *job), own.flush()))
+        peaks.append(peak)
         return entries
 
     monkeypatch.setattr(rechunk_moves, "_rechunk", measured)

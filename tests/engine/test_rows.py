@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import tracemalloc
 
 import dask.array as da
 import numpy as np
@@ -13,6 +12,7 @@ import zarr
 
 import zagged
 from tests.engine.helpers import filled, memory_repo, plain, same, state
+from tests.memory import peak_of
 
 
 @pytest.mark.parametrize("options", [{}, {"block_size": 99}, {"tile": (2,)}], ids=str)
@@ -135,12 +135,8 @@ def test_a_generator_is_stored_in_bounded_memory(repo, monkeypatch):
     with repo.transaction("Add") as tx:
         ds = tx.create_dataset()
         ds.create_tensor("x", compression=None, sequence="item")
-        tracemalloc.start()
-        try:
-            ds.extend({"x": ([np.ones(1), np.full(20_000, i, "f8")] for i in range(100))})
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        rows = ([np.ones(1), np.full(20_000, i, "f8")] for i in range(100))
+        _, peak = peak_of(lambda: ds.extend({"x": rows}))
     assert peak < 100 * 160_000 / 3
     assert ds["x"][99, 1, -1] == 99
 

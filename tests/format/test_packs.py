@@ -35,6 +35,22 @@ def test_bytes_read_back_before_and_after_they_are_stored(packs, small_pages):
     assert list(map(bytes, Packs(packs.storage).payloads(backwards))) == parts[::-1]
 
 
+def test_a_read_that_is_overtaken_by_the_reuse_of_a_buffer_gets_its_own_bytes(packs, small_pages):
+    writer = PackWriter(packs)
+    first = store(writer, [b"a" * 5000])
+
+    class Overtaken(dict):
+        def get(self, pack):
+            held = super().get(pack)
+            if self.pop("armed", False):
+                while held[:1] == b"a":
+                    store(writer, [b"b" * 5000])
+            return held
+
+    packs.unstored = Overtaken(packs.unstored, armed=True)
+    assert bytes(packs.payloads(first)[0]) == b"a" * 5000
+
+
 def test_a_failed_upload_loses_nothing(packs, monkeypatch):
     def full(*_):
         raise StorageError("The disk is full.")

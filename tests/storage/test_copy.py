@@ -1,9 +1,8 @@
 """Copying objects between storages."""
 
-import tracemalloc
-
 import pytest
 
+from tests.memory import peak_of
 from tests.storage.helpers import names, noise
 from zagged.errors import ConflictError, CorruptionError, StorageError
 from zagged.storage import copy, open_storage
@@ -77,10 +76,5 @@ def test_damage_on_either_side_publishes_nothing(source):
 
 def test_memory_is_bounded(source, tmp_path, monkeypatch):
     monkeypatch.setattr(copy, "MEMORY", 250_000)
-    tracemalloc.start()
-    try:
-        copy_repository(source, open_storage(tmp_path), SIZES, b"root", None)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    _, peak = peak_of(lambda: copy_repository(source, open_storage(tmp_path), SIZES, b"root", None))
     assert peak < 700_000

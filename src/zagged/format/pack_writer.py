@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import mmap
 import secrets
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -31,9 +33,9 @@ class PackWriter:
     def __init__(self, packs: Packs) -> None:
         self.packs = packs
         self.written: set[int] = set()  # the ids of all packs that this writer began
-        self._id = 0
-        self._buffer = bytearray()
+        self._open: tuple[int, mmap.mmap] | None = None  # the pack that is being filled
         self._full: list[tuple[int, Future[None] | None]] = []
+        self._spare: list[mmap.mmap] = []  # the buffers of stored packs
         self._lock = threading.RLock()
 
     def add(
@@ -47,15 +49,15 @@ class PackWriter:
         ends, done = boundaries(sizes), 0
         with self._lock:
             while done < len(parts):
-                room = PACK_BYTES - len(self._buffer)
-                stop = int(ends.searchsorted(ends[done] + room, "right")) - 1
-                if stop <= done and self._buffer:
+                filled = self._filled()
+                stop = int(ends.searchsorted(ends[done] + PACK_BYTES - filled, "right")) - 1
+                if stop <= done and self._open:
                     self._seal(background=True)
                     continue
                 stop = max(stop, done + 1)
-                packs[done:stop] = self._open()
-                offsets[done:stop] = ends[done:stop] - ends[done] + len(self._buffer)
-                extend = self._buffer.extend
+                packs[done:stop], buffer = self._open or self._begin(int(ends[stop] - ends[done]))
+                offsets[done:stop] = ends[done:stop] - ends[done] + filled
+                extend = buffer.write
                 for i, part in enumerate(parts[done:stop], done):
                     extend(part)
                     if tails and i in tails:
@@ -99,18 +101,19 @@ class PackWriter:
         that a stream of large values leaves little for the commit to wait for."""
         with self._lock:
             idle = all(upload is not None and upload.done() for _, upload in self._full)
-            if idle and len(self._buffer) >= PACK_BYTES // 4:
+            if idle and self._filled() >= PACK_BYTES // 4:
                 self._seal(background=True)
 
     def flush(self) -> None:
         """Make everything that was added durable."""
         with self._lock:
-            if self._buffer:
+            if self._open:
                 self._seal(background=False)
             while self._full:
                 self._finish(-1)
             for pack in self.written.intersection(list(self.packs.unstored)):
                 self._upload(pack)  # Ctrl-C came while it was being sealed
+            self._spare = []
 
     def discard(self) -> None:
         """Give up what is not stored yet. Stored packs are left to `gc`."""
@@ -120,19 +123,29 @@ class PackWriter:
                     upload.exception()
             for pack in self.written:
                 self.packs.unstored.pop(pack, None)
-            self._id, self._buffer, self._full = 0, bytearray(), []
+            self._open, self._full, self._spare = None, [], []
 
-    def _open(self) -> int:
-        if not self._id:
-            pack = secrets.randbits(63) or 1
-            self.written.add(pack)
-            self.packs.unstored[pack], self._id = self._buffer, pack
-        return self._id
+    def _filled(self) -> int:
+        return self._open[1].tell() if self._open else 0
+
+    def _begin(self, size: int) -> tuple[int, mmap.mmap]:
+        """Fresh memory costs more than the copy into it, hence spare buffers and huge pages."""
+        pack = secrets.randbits(63) or 1
+        buffer = self._spare.pop() if self._spare else None
+        if buffer is None or size > len(buffer):
+            buffer = mmap.mmap(-1, max(size, PACK_BYTES), mmap.MAP_PRIVATE)
+            with suppress(AttributeError, OSError):  # not every system has them
+                buffer.madvise(mmap.MADV_HUGEPAGE)
+        buffer.seek(0)
+        self.written.add(pack)
+        self.packs.unstored[pack], self._open = buffer, (pack, buffer)
+        return pack, buffer
 
     def _seal(self, background: bool) -> None:
         while background and len(self._full) >= IN_FLIGHT:
             self._finish(0)
-        pack, self._id, self._buffer = self._id, 0, bytearray()
+        assert self._open is not None
+        pack, self._open = self._open[0], None
         self._full.append((pack, None))
         if background:
             self._full[-1] = (pack, pool("upload", 4).submit(self._upload, pack))
@@ -144,10 +157,12 @@ class PackWriter:
         del self._full[at]
 
     def _upload(self, pack: int) -> None:
-        data, storage, name = self.packs.unstored.get(pack), self.packs.storage, pack_name(pack)
-        if data is None:
+        held, storage, name = self.packs.unstored.get(pack), self.packs.storage, pack_name(pack)
+        if held is None:
             return
+        data = memoryview(held)[: held.tell()]
         # An attempt that reported failure may have stored it all the same.
         if not storage.create(name, data) and storage.read(name, 0, len(data)) != data:
             raise StorageError(f"{name} already exists in {storage.url} with other content.")
-        self.packs.unstored.pop(pack, None)
+        if self.packs.unstored.pop(pack, None) is held and len(held) == PACK_BYTES:
+            self._spare.append(held)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import mmap
 import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
@@ -83,7 +84,7 @@ class Packs:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.cache: Cache[Any] = Cache(CACHE_BYTES)  # decoded pages, blocks and part tables
-        self.unstored: dict[int, bytearray] = {}
+        self.unstored: dict[int, mmap.mmap] = {}
         self.names = _Names()
 
     def read(self, pack: int, offset: int, size: int, expected: int) -> bytearray:
@@ -211,11 +212,10 @@ class Packs:
         requests = []
         for pack, offset, a, b in runs:
             if pack and a < b:
-                held = self.unstored.get(pack)
-                if held is None:
+                if (held := self.unstored.get(pack)) is not None:
+                    view[a:b] = memoryview(held)[offset : offset + b - a]
+                if pack not in self.unstored:  # once it is stored, its buffer may hold another
                     requests.append((self.names[pack], offset, view[a:b]))
-                else:
-                    view[a:b] = held[offset : offset + b - a]
         if requests:
             self.storage.read_into(requests)
 

@@ -1,9 +1,8 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 
 from tests.engine.arrays.helpers import assert_same, read_by_zarr, stored_keys, written_by_zarr
+from tests.memory import peak_of
 from zagged.engine import arrays
 from zagged.errors import ExistsError, ReadOnlyError
 
@@ -115,10 +114,7 @@ def test_scattered_points_take_memory_for_the_points_alone(tx):
     written_by_zarr(tx, "a", shape=(10**5, 10**5), chunks=(16, 16), dtype="u2")
     array, diagonal = tx.array("a"), np.arange(0, 6000, 2)
     array[diagonal, diagonal] = diagonal
-    tracemalloc.start()
-    found = array[diagonal, diagonal]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    found, peak = peak_of(lambda: array[diagonal, diagonal])
     assert_same(found, diagonal)
     assert peak < len(diagonal) ** 2 / 4
 

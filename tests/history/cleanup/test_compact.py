@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -19,6 +17,7 @@ from tests.history.cleanup.helpers import (
     storage_of,
     values,
 )
+from tests.memory import peak_of
 from zagged.history.cleanup.usage import usage
 
 
@@ -155,10 +154,7 @@ def test_memory_does_not_follow_the_data(repo, monkeypatch):
         tx.dataset().extend({"x": np.zeros((1000, 5000))})
     with repo.transaction() as tx:
         tx.dataset().delete(slice(0, None, 3))
-    tracemalloc.start()
-    result = repo.compact()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    result, peak = peak_of(repo.compact)
     assert result.bytes > 26e6 > 4 * peak
 
 

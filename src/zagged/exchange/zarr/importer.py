@@ -18,7 +18,8 @@ from zagged.links.urls import shown
 from zagged.store.keys import PROVENANCE
 from zagged.support.progress import progress
 
-BATCH_BYTES = 16 << 20
+BATCH_BYTES = 4 << 20  # so little that the allocator gives each batch the same memory
+REMOTE_BATCH_BYTES = 32 << 20
 MAX_BATCH = 1024  # chunks
 ROW_OPTIONS = {"rows", "ragged", "group_by", "append", "key", "upsert"}
 
@@ -60,6 +61,7 @@ def _copy(job: Import, store: Hierarchy, member: Member, advance: Callable[[int]
     node = create_array(workspace, path, member.stored or member.document)
     arity, chunks = node.indexes["chunks"].arity, sorted(member.chunks)
     entries, done, count = [], 0, 2
+    room = REMOTE_BATCH_BYTES if store.remote else BATCH_BYTES
     while batch := chunks[done : done + count]:
         parts = list(store.each(partial(store.chunk, member), [key for _, key in batch]))
         addresses = [
@@ -69,7 +71,7 @@ def _copy(job: Import, store: Hierarchy, member: Member, advance: Callable[[int]
         if parts:
             entries.append(stored_chunks(workspace.writer, arity, addresses, parts))
         largest = max(map(len, parts), default=0) + 1
-        done, count = done + len(batch), max(min(BATCH_BYTES // largest, 4 * count, MAX_BATCH), 1)
+        done, count = done + len(batch), max(min(room // largest, 4 * count, MAX_BATCH), 1)
         advance(len(batch))
         if len(entries) >= 256 or (entries and done == len(chunks)):
             put_chunks(workspace, path, Entries.concat(entries))
