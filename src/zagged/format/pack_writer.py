@@ -101,7 +101,7 @@ class PackWriter:
         that a stream of large values leaves little for the commit to wait for."""
         with self._lock:
             idle = all(upload is not None and upload.done() for _, upload in self._full)
-            if idle and self._filled() >= PACK_BYTES // 4:
+            if idle and self._filled() >= PACK_BYTES // 16:
                 self._seal(background=True)
 
     def flush(self) -> None:
