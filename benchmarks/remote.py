@@ -1,13 +1,14 @@
 """An object store.
 
 The ragged workload and the field in small chunks, on MinIO over loopback, directly and behind a
-proxy that holds each request for 20 ms. Every round opens the store anew, so no data is cached;
-the 256 reads are the second such batch after opening. Zarr reads through obstore.
+proxy that holds each request for 20 ms. Every round opens the store anew, so no data is cached.
+The first batch of 256 reads also fetches each library's index. Zarr reads through obstore.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import icechunk
@@ -73,9 +74,9 @@ def run(work: Path) -> Iterator[Result]:
 def compare(where: str, clients: Clients, samples: list, field: xr.Dataset) -> Iterator[Result]:
     rng = np.random.default_rng(1)
 
-    def many(_, store):
+    def many(_, store, batches):
         store.open()
-        for positions in rng.integers(0, COUNT, (2, 256)).tolist():
+        for positions in rng.integers(0, COUNT, (batches, 256)).tolist():
             seconds, found = timed(lambda: store.many(positions))  # noqa: B023
             check_equal(found, [samples[i] for i in positions])
         return seconds
@@ -85,9 +86,13 @@ def compare(where: str, clients: Clients, samples: list, field: xr.Dataset) -> I
         check_equal([length], [sum(map(len, samples))])
         return seconds
 
-    for name, measure in (("256 random reads", many), ("Scan", scan)):
+    for name, measure, rounds in (
+        ("256 random reads, first batch", partial(many, batches=1), 15),
+        ("256 random reads, second batch", partial(many, batches=2), 15),
+        ("Scan", scan, 5),
+    ):
         yield Result(
-            f"{name}, {where}", "s", medians(clients.ragged, measure, 5), [faster("Lance")]
+            f"{name}, {where}", "s", medians(clients.ragged, measure, rounds), [faster("Lance")]
         )
     openers = {
         "zagged": lambda: xr.open_dataset(

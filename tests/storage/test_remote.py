@@ -68,10 +68,10 @@ def test_near_ranges_share_a_request_and_far_ones_do_not(storage, proxy, pack):
 
 
 def test_gaps_that_were_fetched_for_one_batch_serve_the_next(storage, proxy, pack):
-    for first in (0, 2000):
-        starts = range(first, MB - 4 * first, 10_000)
-        found = read_many(storage, [("packs/a", start, 2000) for start in starts])
-        assert found == [pack[start : start + 2000] for start in starts]
+    for first, stop in ((20_000, MB), (2000, MB + 20_000)):
+        sizes = dict.fromkeys(range(first, stop, 10_000), 2000) | {first: 9000}
+        found = read_many(storage, [("packs/a", start, size) for start, size in sizes.items()])
+        assert found == [pack[start : start + size] for start, size in sizes.items()]
     assert len(proxy.requests) == 1
 
 

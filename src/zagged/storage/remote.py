@@ -36,7 +36,7 @@ class RemoteStorage(Storage):
     """
 
     remote = True
-    gap = 128 << 10  # fetching this much in vain is cheaper than another request
+    gap = 256 << 10  # fetching this much in vain is cheaper than another request
     together = 1  # how many ranges `_ranges` fetches concurrently
 
     def __init__(self, location: str, options: Mapping[str, Any]) -> None:
@@ -80,7 +80,7 @@ class RemoteStorage(Storage):
             elif len(buffer):
                 wanted.append(request)
         spans = merge(wanted, self.gap)
-        self.prefetch((s.name, s.start, s.stop) for s in spans if _is_sampled(s))
+        self.prefetch(_around(span) for span in spans if _is_sampled(span))
         pieces: list[Piece] = []
         windows: list[tuple[Span, int, int, int, Future]] = []
         for span in spans:
@@ -180,7 +180,14 @@ def _is_sampled(span: Span) -> bool:
     """Whether a span has many small reads with gaps between, as a random batch makes of an index's
     leaves. The gaps are fetched anyway, and the next batch will want them."""
     size = span.stop - span.start
-    return len(span.requests) > FEW_SPANS and 2 * len(span.requests) * span.longest < size <= PIECE
+    wanted = (len(buffer) for _, _, buffer in span.requests)
+    return len(span.requests) > FEW_SPANS and 2 * sum(wanted) < size <= PIECE
+
+
+def _around(span: Span) -> tuple[str, int, int]:
+    """A sampled span with a few gaps more at each end, where the next batch may well reach."""
+    margin = 4 * (span.stop - span.start) // len(span.requests)
+    return span.name, max(span.start - margin, 0), span.stop + margin
 
 
 def _submit(size: int, function: Callable[..., T], *arguments: Any) -> Future[T]:
