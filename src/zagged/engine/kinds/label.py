@@ -21,7 +21,7 @@ from zagged.format.schema import Dims, Schema
 LOWEST = -(1 << 32)  # hashes lie below this, which leaves room for numbers such as -1
 _STORED = np.dtype("<i8")
 _TABLE_BITS = 20
-_BAND = 1 << 17  # values mapped at a time, so that temporaries stay in the CPU's cache
+_BAND = 1 << 16  # values mapped at a time, so that temporaries stay in the CPU's cache
 _NONE: list[str] = []
 
 
@@ -61,7 +61,7 @@ class _Names:
 
     def resolve(self, values: np.ndarray) -> None:
         """Replace hashes by positions, in place."""
-        shifts = self._table.take(values & (len(self._table) - 1), mode="wrap")
+        shifts = self._table.take(values & (len(self._table) - 1), mode="clip")
         values -= shifts
         if values.view(np.uint64).max() < len(self.names):
             return
