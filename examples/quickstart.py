@@ -32,8 +32,8 @@ def made_up_profiles() -> xr.Dataset:
     )
 
 
-def first_measurement(snapshot: zagged.Snapshot) -> str:
-    """The first of the floating-point variables that have the most values."""
+def fullest_measurement(snapshot: zagged.Snapshot) -> str:
+    """A floating-point variable with the most values."""
     data = xr.open_zarr(snapshot.store(mask=False))
     floats = [
         name
@@ -43,7 +43,7 @@ def first_measurement(snapshot: zagged.Snapshot) -> str:
     ]
     if not floats:
         raise ValueError("The file has no floating-point variable to correct.")
-    return max(floats, key=lambda name: int(data[name].count()))
+    return max(sorted(floats, reverse=True), key=lambda name: int(data[name].count()))
 
 
 def main(location: Path, source, **options) -> None:
@@ -52,7 +52,7 @@ def main(location: Path, source, **options) -> None:
         zagged.ingest(source, tx, **options)
     print(repo.snapshot(), end="\n\n")
 
-    name = first_measurement(repo.snapshot())
+    name = fullest_measurement(repo.snapshot())
     imported = xr.open_zarr(repo.snapshot().store())[name]
     row = int(imported.notnull().any(imported.dims[1:]).values.argmax())
     with repo.transaction(f"Correct {name}[{row}] by 0.5") as tx:

@@ -14,7 +14,7 @@ import zagged
 
 def field(days: int = 365) -> xr.Dataset:
     time = xr.DataArray(pd.date_range("2025-01-01", periods=days), dims="time")
-    lat = xr.DataArray(np.linspace(-60, 60, 60), dims="lat")
+    lat = xr.DataArray(np.arange(-59, 60, 2), dims="lat")
     noise = dask.array.random.default_rng(0).normal(size=(days, 60, 120), chunks=(30, -1, -1))
     season = np.cos(2 * np.pi * (time.dt.dayofyear - 200) / 365)
     sst = 25 - abs(lat) / 3 + season * lat / 8 + xr.DataArray(noise, dims=("time", "lat", "lon"))
