@@ -34,5 +34,10 @@ def opened_or_made(
         found = repository.open(url, storage_options, allow_links=allow_links)
         found._root.read()
     except NoRepositoryError:
+        if local and any(name[0] != "." and name != "lost+found" for name in os.listdir(place)):
+            raise ExistsError(
+                f"{shown(place)} holds other files. The last argument must be the repository, or "
+                "a new or empty folder for one."
+            ) from None
         found = repository.create(url, storage_options, allow_links=allow_links)
     yield found
