@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zagged.engine import tiles
 from zagged.engine.casting import common_dtype, labelled
 from zagged.engine.context import Context
+from zagged.engine.copies import portable
 from zagged.engine.decoder import Decoder
-from zagged.engine.kinds import File, get_kind
+from zagged.engine.kinds import get_kind
 from zagged.engine.prepare import prepare, prepare_pieces, with_dtype
 from zagged.engine.writer import pieces_name, with_pieces, with_rows
-from zagged.format.entries import ENCODED, ENCODING, FIXED, FORM, LINK, TILED, Entries
-from zagged.format.index import Index, Row
+from zagged.format.entries import FORM, LINK, Entries
+from zagged.format.index import Index
 from zagged.format.index_edit import edited
 from zagged.format.nodes import Node
 from zagged.format.pack_writer import PackWriter
@@ -37,22 +37,6 @@ class Column(NamedTuple):
 class Part(NamedTuple):
     sources: np.ndarray  # for each row, the number of the item or input row that gave it
     columns: dict[str, Column]
-
-
-class TiledSample:
-    """A stored tiled sample or item, read on demand."""
-
-    def __init__(self, decoder: Decoder, row: Row, heap: bytes) -> None:
-        self._decoder, self._row, self._heap = decoder, row, heap
-        self.shape = row[FIXED : -decoder.arity]
-        self.dtype = decoder.dtype
-        self.chunks = tiles.stored_tile(row, heap, len(self.shape))
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        return self._decoder.part(self._row, self._heap, key if isinstance(key, tuple) else (key,))
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[...], dtype)
 
 
 def stored(
@@ -115,7 +99,12 @@ def converted(
     decoder = Decoder(
         context, column.schema, edited(node.indexes["tiles"], column.indexes["tiles"])
     )
-    values = list(_values(decoder, pieces, path))
+    links = pieces.table[:, FORM] == LINK
+    others = iter(portable(decoder, pieces.take(~links), schema, path))
+    values = [
+        Link.from_bytes(pieces.inline_bytes(i)) if link else next(others)
+        for i, link in enumerate(links.tolist())
+    ]
     rows = pieces.keys[:, 0].tolist()
     _, batch = prepare_pieces(
         node.name, schema, values, context.links, lambda i: labels(rows[i]), lossless=True
@@ -144,20 +133,3 @@ def _blank(context: Context, path: str, schema: Schema) -> Node:
     names = ["samples", "items", "tiles"] if schema.sequence else ["samples", "tiles"]
     indexes = {name: Index.empty(context.packs, arity, 0) for arity, name in enumerate(names, 1)}
     return Node("", path, "tensor", indexes=indexes, schema=schema)
-
-
-def _values(decoder: Decoder, pieces: Entries, path: str) -> Iterator[Any]:
-    table = pieces.table
-    files = (table[:, ENCODING] & ENCODED > 0) & (table[:, FORM] != LINK) & decoder.numeric
-    plain = (table[:, FORM] != LINK) & (table[:, FORM] != TILED) & ~files
-    contents = iter(decoder.contents(pieces.take(files)))
-    decoded = iter(decoder.many(pieces.take(plain)))
-    for i, form in enumerate(table[:, FORM].tolist()):
-        if form == LINK:
-            yield Link.from_bytes(pieces.inline_bytes(i))
-        elif form == TILED:
-            yield TiledSample(decoder, tuple(table[i].tolist()), pieces.heap)
-        elif files[i]:
-            yield File(path, bytes(next(contents)))
-        else:
-            yield decoder.kind.portable(next(decoded), decoder.schema)

@@ -14,7 +14,7 @@ import numpy as np
 from zagged.engine.arithmetic import per_row, trimmed
 from zagged.engine.casting import CELLS, as_array, labelled
 from zagged.engine.columns import WINDOW, batches_of, column_of, taken
-from zagged.engine.edits import updating, writable_tensor
+from zagged.engine.edits import column_for, updating, writable_tensor
 from zagged.engine.indexing import RowKey, split_key
 from zagged.engine.payloads import linked
 from zagged.engine.prepare import Streamed, is_lazy, prepare
@@ -63,7 +63,7 @@ def replace_rows(
 ) -> None:
     """Replace whole samples with a column that has a value for each position, inside `atomic`."""
     rows, done = TensorReader(workspace, writable_tensor(workspace, path)).rows, 0
-    for columns in batches_of({path: column}):
+    for columns in batches_of({path: column_for(workspace, path, column)}):
         values = columns[path]
         at = as_positions(positions[done : done + len(values)])
         done += len(values)

@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 
 from zagged.engine.casting import CELLS
+from zagged.engine.copies import Copy
 from zagged.engine.foreign import known_values
 from zagged.engine.kinds import Encoded, File
 from zagged.engine.prepare import Linked, is_lazy
-from zagged.engine.reader import TensorReader
 from zagged.engine.samples import Samples
-from zagged.format.entries import ENCODED, ENCODING, FORM, TILED
 from zagged.support.ranges import cuts
 
 BATCH_BYTES = 16 << 20
@@ -60,49 +59,6 @@ def taken(values: Any, rows: np.ndarray) -> Any:
     return [values[i] for i in rows.tolist()] if isinstance(values, list) else values[rows]
 
 
-class StoredSample:
-    """A tiled sample of a tensor, read on demand."""
-
-    def __init__(self, reader: TensorReader, position: int, shape: tuple[int, ...]) -> None:
-        self._reader = reader
-        self._position = position
-        self.shape = shape
-        self.dtype = reader.decoder.dtype
-        self.chunks = reader.tile
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        return self._reader.one(self._position, key if isinstance(key, tuple) else (key,))
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self._reader.one(self._position), dtype)
-
-
-def portable(reader: TensorReader, positions: range | np.ndarray) -> Any:
-    """Samples as another tensor of their kind takes them: files stay files, tiles stream."""
-    kind, schema = reader.decoder.kind, reader.schema
-    if schema.sequence:
-        rows = reader.many(positions)
-        return [None if row is None else [kind.portable(x, schema) for x in row] for row in rows]
-    present, entries = reader.entries(positions)
-    tiled = entries.table[:, FORM] == TILED
-    files = (entries.table[:, ENCODING] & ENCODED > 0) & reader.decoder.numeric
-    with reader.naming(positions):
-        decoded = reader.decode(entries.take(~tiled & ~files))
-        contents = iter(reader.decoder.contents(entries.take(files)))
-    if len(decoded) == len(positions) and not schema.state and not kind.opaque:
-        return decoded
-    values: list[Any] = [None] * len(positions)
-    plain = iter(decoded)
-    for n, i in enumerate(np.flatnonzero(present).tolist()):
-        if tiled[n]:
-            values[i] = StoredSample(reader, int(positions[i]), tuple(entries.shapes[n].tolist()))
-        elif files[n]:
-            values[i] = File(f"{reader.node.path}[{positions[i]}]", bytes(next(contents)))
-        else:
-            values[i] = kind.portable(next(plain), schema)
-    return values
-
-
 def cost(value: Any) -> int:
     """About how much memory a value takes on its way into a tensor."""
     if type(value) is np.ndarray or hasattr(value, "nbytes"):
@@ -134,8 +90,8 @@ def _nested_cost(value: Any) -> int:
 
 
 def column_of(name: str, values: Any) -> Any:
-    """As a list (with None for a null), an array, an iterator, `Samples` or a reader."""
-    if isinstance(values, list | Samples | TensorReader):
+    """As a list (with None for a null), an array, an iterator, `Samples` or a `Copy`."""
+    if isinstance(values, list | Samples | Copy):
         return values
     if hasattr(values, "to_numpy") and np.iterable(values):  # xarray, pandas, Arrow and Awkward
         values, missing = known_values(values)
@@ -154,16 +110,16 @@ def column_of(name: str, values: Any) -> Any:
 
 
 def _length(values: Any) -> int | None:
-    if isinstance(values, TensorReader):
-        return len(values.rows)
+    if isinstance(values, Copy):
+        return len(values.reader.rows)
     if isinstance(values, Iterator):
         return None
     return len(values) if isinstance(values, list | Samples) else values.shape[0]
 
 
 def _costs(values: Any, rows: range) -> Any:
-    if isinstance(values, TensorReader):
-        return values.costs(rows)
+    if isinstance(values, Copy):
+        return values.reader.costs(rows)
     if isinstance(values, Samples):
         return 0  # in memory already, and not copied again on its way
     if isinstance(values, list) or values.dtype == object:
@@ -172,8 +128,8 @@ def _costs(values: Any, rows: range) -> Any:
 
 
 def _part(values: Any, rows: range) -> Any:
-    if isinstance(values, TensorReader):
-        return portable(values, rows)
+    if isinstance(values, Copy):
+        return values.part(rows)
     if is_lazy(values) and _costs(values, rows) > BATCH_BYTES:
         return [values[i] for i in rows] if hasattr(values, "compute") else _rows(values, rows)
     part = values[rows.start : rows.stop]

@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zagged.engine import row_keys
+from zagged.engine.casting import labelled
 from zagged.engine.columns import LEFT_OUT, WINDOW, Columns, batches_of, taken
+from zagged.engine.copies import Copy, widened
 from zagged.engine.derived import follow
 from zagged.engine.dimensions import check_dimensions, ragged_uses, reshaped
 from zagged.engine.prepare import Batch, prepare
+from zagged.engine.reader import TensorReader
 from zagged.engine.rows import Rows, as_positions
 from zagged.engine.workspace import Workspace
 from zagged.engine.writer import with_rows, without_rows
@@ -50,8 +53,7 @@ def writable_tensor(workspace: Workspace, path: str) -> Node:
 
 def extend(workspace: Workspace, path: str, source: Source) -> None:
     with workspace.atomic():
-        _check_names(workspace, path, source)
-        for columns in batches_of(source):
+        for columns in batches_of(_admitted(workspace, path, source)):
             _extend(workspace, path, columns)
 
 
@@ -170,8 +172,7 @@ def upsert(
     with workspace.atomic():
         if not workspace.require(path, "dataset").key:
             raise ValueError("upsert needs a dataset with a key: create_dataset(key=[...]).")
-        _check_names(workspace, path, source)
-        for columns in batches_of(source, LEFT_OUT):
+        for columns in batches_of(_admitted(workspace, path, source), LEFT_OUT):
             counts += _upsert(workspace, path, columns, passive)
     return Upserted(*counts.tolist())
 
@@ -190,10 +191,25 @@ def replace_changed(workspace: Workspace, path: str, ids: np.ndarray, values: An
     return changed
 
 
-def _check_names(workspace: Workspace, path: str, source: Source) -> None:
+def column_for(workspace: Workspace, path: str, values: Any) -> Any:
+    """Values as a column for the tensor at `path`, inside `atomic`."""
+    node = writable_tensor(workspace, path)
+    if not isinstance(values, TensorReader):
+        return values
+    try:
+        schema = widened(node, values)
+    except (ValueError, TypeError) as error:
+        raise labelled(error, path) from error
+    if schema != node.schema:
+        workspace.put(node.replace(schema=schema))
+    return Copy(values, schema)
+
+
+def _admitted(workspace: Workspace, path: str, source: Source) -> Source:
     """Even a batch without rows must name tensors that it could write."""
-    for name in source if isinstance(source, Mapping) else ():
-        writable_tensor(workspace, tensor_path(path, name))
+    if not isinstance(source, Mapping):
+        return source
+    return {name: column_for(workspace, tensor_path(path, name), source[name]) for name in source}
 
 
 def _prepared(workspace: Workspace, path: str, values: Any, rows: Any) -> tuple[Node, Batch]:

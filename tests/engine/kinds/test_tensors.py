@@ -232,6 +232,56 @@ def test_labels_copied_to_another_tensor_keep_their_names(ds, tmp_path):
         assert names_of(other["x"]) == ["cat", "dog", "cat"]
 
 
+def copied(tx, source, **options):
+    other = tx.create_dataset(f"copy{len(tx.status())}")
+    other.create_tensor("x", **options)
+    other.extend({"x": source})
+    return other["x"]
+
+
+def test_parts_of_a_label_tensor_are_copied_with_one_numbering(tx, ds):
+    ds.create_tensor("x", kind="label")
+    ds.extend({"x": ["cat", "dog", "owl"]})
+    copy = copied(tx, ds.select([2, 1])["x"], kind="label")
+    assert copy.class_names == ["cat", "dog", "owl"] and np.asarray(copy).tolist() == [2, 1]
+    assert np.asarray(copied(tx, ds["x"], dtype="u1")).tolist() == [0, 1, 2]
+
+
+def test_tiled_labels_and_label_files_keep_their_names_under_another_numbering(tx, ds):
+    ds.create_tensor("x", kind="label", tile=(2,), attrs={"class_names": ["cat", "dog"]})
+    ds.extend({"x": [[0, 1, 1, -1, 0], File("a.cls", b"1 0")]})
+    for tile in (None, (3,)):
+        copy = copied(tx, ds["x"], kind="label", tile=tile, attrs={"class_names": ["dog"]})
+        assert copy.class_names == ["dog", "cat"]
+        assert [row.tolist() for row in copy] == [[1, 0, 0, -1, 1], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ({"kind": "image.gray"}, {"kind": "image", "dims": {"y": None, "x": None}}),
+        ({"kind": "image"}, {}),
+        ({"kind": "image", "dtype": "u2"}, {"kind": "image"}),
+        ({"kind": "image", "dims": dict.fromkeys("pyxc")}, {"kind": "image"}),
+        ({"kind": "image", "compression": "webp"}, {"kind": "image"}),
+    ],
+)
+def test_a_copy_of_images_reads_as_its_source(tx, ds, source, target):
+    photo = noise(5, 7, 3)
+    tensor = ds.create_tensor("x", **source)
+    ds.extend({"x": [File("a", image_file(photo, "png")), photo[..., 0]]})
+    for found, expected in zip(copied(tx, tensor, **target), tensor, strict=True):
+        assert_array_equal(found, expected, strict=True)
+
+
+def test_files_in_a_sequence_are_copied_as_files(tx, ds):
+    data = image_file(noise(5, 7, 3), "jpeg")
+    ds.create_tensor("x", kind="image", sequence="frame")
+    ds.extend({"x": [[], None, [noise(2, 2, 3), File("a", data)]]})
+    copy = copied(tx, ds["x"], kind="image.rgb", sequence="frame")
+    assert (len(copy[0]), copy[1], copy.raw(2, 1)) == (0, None, data)
+
+
 def test_dicom_files_of_two_dtypes_are_not_cast_to_one(ds, data):
     ds.create_tensor("x", dims=dict.fromkeys("fhwc"), kind="dicom")
     with pytest.raises(TypeError, match=r"x\[1\].*SC_rgb.*never cast"):
