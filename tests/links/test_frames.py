@@ -7,6 +7,7 @@ import pytest
 
 from tests.links.sites import tar_of
 from zagged.errors import LinkError
+from zagged.links.frames import Tiff
 
 tifffile = pytest.importorskip("tifffile")
 Image = pytest.importorskip("PIL.Image")
@@ -121,3 +122,14 @@ def test_a_damaged_tiff_gives_bytes_or_that_rows_error(local):
     assert "truncated" in str(found[0])
     assert {type(result) for result in found} == {bytes, LinkError}
     assert not [r for r in found if isinstance(r, LinkError) and "cannot be read" in str(r)]
+
+
+@pytest.mark.parametrize("member", [None, "a.tif"])
+def test_a_batch_of_frames_walks_the_stack_once(site, member, monkeypatch):
+    frames = np.arange(100, dtype="u1").repeat(25).reshape(100, 5, 5)
+    site.put("a", tar_of({member: stack(frames)}) if member else stack(frames))
+    walked, directory = [], Tiff._directory
+    monkeypatch.setattr(Tiff, "_directory", lambda *both: walked.append(1) or directory(*both))
+    found = site.reader().read([site.link("a", member, frame=i) for i in range(100)])
+    assert_is_frame(found[77], frames[77])
+    assert len(walked) <= 200

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from zagged.errors import LinkError
 from zagged.links import limits, tars
-from zagged.links.frames import MAGICS, Tiff, frame_of
+from zagged.links.frames import MAGICS, Tiff, frames_of
 from zagged.links.link import Link
 from zagged.links.sources import Source
 from zagged.support.cache import Cache
@@ -76,6 +76,7 @@ class Fetch:
         by_name = _attempt(self._members, names) if names else {}
 
         results: list[Found] = []
+        stacks: dict[Range | str, Callable[[int], bytes]] = {}
         for link in links:
             answers: Any
             key: Any
@@ -88,7 +89,9 @@ class Fetch:
             data = answers if isinstance(answers, LinkError) else answers[key]
             data, place = data if isinstance(data, tuple) else (data, None)
             if link.frame is not None and answers is not by_frame and isinstance(data, bytes):
-                data = _attempt(frame_of, data, link.frame)
+                if key not in stacks:
+                    stacks[key] = frames_of(data)
+                data = _attempt(stacks[key], link.frame)
             results.append(data if isinstance(data, LinkError) else (data, place))
         return results
 
@@ -156,7 +159,8 @@ class Fetch:
             data = self._source.whole(limits.MAX_BYTES)
         if data is None:
             raise limits.too_large()
-        return {f: data if f is None else _attempt(frame_of, data, f) for f in frames}
+        cut = frames_of(data)
+        return {f: data if f is None else _attempt(cut, f) for f in frames}
 
     def _frames_by_range(self, frames: set[int | None]) -> dict[int | None, Any] | None:
         """None if the file is no TIFF with several frames."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -43,6 +44,10 @@ class Tiff:
         self._pointer = struct.Struct(self._order + ("Q" if big else "I"))
         self.pages = pages or [self._pointer.unpack_from(head, 8 if big else 4)[0]]
 
+    @cached_property
+    def _seen(self) -> set[int]:
+        return set(self.pages)
+
     def _exactly(self, start: int, size: int) -> bytes:
         if size > MAX_BYTES:
             raise too_large(size)
@@ -65,12 +70,10 @@ class Tiff:
     def has(self, frame: int) -> bool:
         if frame >= MAX_FRAMES:
             raise LinkError(f"only the first {MAX_FRAMES:,} frames of a TIFF can be linked")
-        if frame >= len(self.pages) and self.pages[-1]:
-            seen = set(self.pages)
-            while frame >= len(self.pages) and self.pages[-1]:
-                following = self._directory(self.pages[-1])[1]
-                self.pages.append(0 if following in seen else following)
-                seen.add(following)
+        while frame >= len(self.pages) and self.pages[-1]:
+            following = self._directory(self.pages[-1])[1]
+            self.pages.append(0 if following in self._seen else following)
+            self._seen.add(following)
         return frame < len(self.pages) and self.pages[frame] != 0
 
     def frame(self, frame: int) -> bytes:
@@ -130,9 +133,9 @@ class Tiff:
         return b"".join([header, pixels, gap, count_field, *entries, b"\0\0\0\0", *values])
 
 
-def frame_of(data: bytes, frame: int) -> bytes:
-    """That frame of a TIFF with several. Any other file is returned as it is."""
+def frames_of(data: bytes) -> Callable[[int], bytes]:
+    """From a number to that frame of a TIFF with several. Any other file is given as it is."""
     if data[:4] not in MAGICS:
-        return data
-    tiff = Tiff(lambda start, size: data[start : start + size], data)
-    return data if frame == 0 and not tiff.has(1) else tiff.frame(frame)
+        return lambda frame: data
+    tiff = Tiff(lambda start, size: data[start : start + size], data[:16].ljust(16, b"\0"))
+    return lambda frame: data if frame == 0 and not tiff.has(1) else tiff.frame(frame)
