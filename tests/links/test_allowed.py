@@ -138,3 +138,13 @@ def test_credentials_do_not_follow_a_redirect_to_another_server(redirector):
             redirector.target = target
             allow = [redirector.url, other.url]
             assert read(allow, f"{redirector.url}/to", headers={"X-Key": "key"}) == seen
+
+
+def test_prefixes_may_come_from_a_generator(tree):
+    assert read(tree.glob("data*"), tree / "data2/out") == b"data2/out"
+    assert refused(read(tree.glob("data*"), tree / "out"))
+    assert refused(read(None, tree / "out"))
+    with pytest.raises(TypeError, match="a list of folders"):
+        LinkReader(True)
+    with pytest.raises(TypeError, match="maps names to storage options"):
+        LinkReader((), "lab")

@@ -35,12 +35,15 @@ class LinkReader:
         advice: str = ADVICE,
     ) -> None:
         self._allowed = Allowed(allow, advice)
-        if not all(isinstance(options, Mapping) for options in (credentials or {}).values()):
+        credentials = credentials or {}
+        if not isinstance(credentials, Mapping) or not all(
+            isinstance(options, Mapping) for options in credentials.values()
+        ):
             raise TypeError(
                 "credentials maps names to storage options, as in "
                 "{'lab': {'key': ..., 'secret': ...}}."
             )
-        self._credentials = {name: dict(options) for name, options in (credentials or {}).items()}
+        self._credentials = {name: dict(options) for name, options in credentials.items()}
         self._known: Cache[Any] = Cache(64 << 20)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Set
 from urllib.parse import parse_qsl, unquote
 
 from zagged.errors import LinkError
@@ -73,36 +73,41 @@ def _may_climb(url: str) -> bool:
     )
 
 
-def _is_under(place: str, prefix: str, separator: str) -> bool:
-    return place == prefix or place.startswith(prefix.removesuffix(separator) + separator)
+def _is_under(place: str, prefixes: Set[str]) -> bool:
+    """Whether `place` or a folder above it, with or without its last slash, is a prefix."""
+    ends = (end for slash in re.finditer("/", place) for end in slash.span())
+    return place in prefixes or any(place[:end] in prefixes for end in ends)
 
 
 class Allowed:
     """The files and folders that links may lead to. A prefix matches whole parts of a path."""
 
-    def __init__(self, prefixes: Sequence[Location], advice: str = ADVICE) -> None:
+    def __init__(self, prefixes: Iterable[Location] | None, advice: str = ADVICE) -> None:
         if isinstance(prefixes, str | os.PathLike):
             prefixes = [prefixes]
+        if not isinstance(prefixes, Iterable | None):
+            raise TypeError(f"Allow links with a list of folders, files or URLs, not {prefixes!r}.")
+        prefixes = [] if prefixes is None else list(prefixes)
         if not all(os.fspath(prefix) for prefix in prefixes):
             raise ValueError("An allowed prefix is empty. Name a folder, a file or a URL.")
         self.prefixes = tuple(normalise(prefix) for prefix in prefixes)
         self.advice = advice
-        self._folders = [os.path.realpath(p) for p in self.prefixes if not scheme(p)]
-        self._urls = [p for p in self.prefixes if scheme(p)]
+        self._folders = {os.path.realpath(p) for p in self.prefixes if not scheme(p)}
+        self._urls = {p for p in self.prefixes if scheme(p)}
 
     def check(self, url: str) -> str:
         """The place to open for `url`, with symbolic links followed. Makes no request."""
         protocol = scheme(url)
         if not protocol:
             real = os.path.realpath(url)
-            if any(_is_under(real, folder, os.sep) for folder in self._folders):
+            if _is_under(real, self._folders):
                 return real
             leads = "" if real == url else f"leads to {printable(real)}, which "
             raise self._refusal(leads, os.path.dirname(real))
         path = re.split("[?#]", url)[0] if protocol in WEB else url
         if is_chained(url) or _may_climb(path):
             raise LinkError("has '..' or '::' in it, so no allowed prefix covers it")
-        if any(url == prefix or _is_under(path, prefix, "/") for prefix in self._urls):
+        if url in self._urls or _is_under(path, self._urls):
             return url
         raise self._refusal("", path.rpartition("/")[0] + "/" if path.count("/") > 2 else path)
 
