@@ -108,3 +108,18 @@ def test_importing_links_and_shards_loads_no_heavy_package():
     heavy = "{'fsspec', 'pandas', 'obstore', 'aiohttp', 'pyarrow', 'torch'}"
     code = f"import sys, zagged.links, zagged.shards; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://user:hun/ter2@example.org/a",
+        "https://user:hun?ter2@example.org/a",
+        "https://example.org/a#access_token=hunter2",
+    ],
+)
+def test_a_secret_is_noticed_in_an_unencoded_password_and_in_a_fragment(url):
+    with pytest.raises(ValueError, match=r"link to https://example\.org/a carries a password"):
+        Link(url)
+    assert "ter2" not in repr(LinkReader([url]))
+    assert Link("https://example.org:8000/a@b#top").url == "https://example.org:8000/a@b#top"

@@ -11,7 +11,7 @@ from zagged.errors import LinkError
 from zagged.links import files
 from zagged.links.fetch import Fetch, Found, as_link_error
 from zagged.links.link import Link
-from zagged.links.urls import ADVICE, Allowed, Location, scheme
+from zagged.links.urls import ADVICE, Allowed, Location, scheme, shown
 from zagged.support.cache import Cache
 from zagged.support.threads import pool
 
@@ -50,7 +50,7 @@ class LinkReader:
         return LinkReader, (self._allowed.prefixes, self._credentials, self._allowed.advice)
 
     def __repr__(self) -> str:
-        allow, names = list(self._allowed.prefixes), list(self._credentials)
+        allow, names = [shown(prefix) for prefix in self._allowed.prefixes], list(self._credentials)
         return f"<LinkReader allow={allow} credentials={names}>"
 
     def read(self, links: Sequence[Link]) -> list[bytes | LinkError]:

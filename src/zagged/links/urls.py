@@ -16,6 +16,7 @@ WEB = ("http", "https")
 ADVICE = "zagged.open(..., allow_links=[{0!r}]), or --allow {0} to the command"
 
 _URL = re.compile(r"((?:[a-zA-Z][\w+.-]*::)*[a-zA-Z][\w+.-]+)://([^/]*)(.*)", re.DOTALL)
+_RAW_PASSWORD = re.compile(r"(?<=://)[^/?#:\[]*:(?!\d*[/?#]|:).*@")  # it may hold a / or a ?
 _SECRET_PARAMETER = re.compile(
     r"signature|secret|password|credential|token$|^(sig|key|auth|jwt|pwd)$|(api|access)[-_]?key",
     re.IGNORECASE,
@@ -51,15 +52,16 @@ def has_secret(url: str) -> bool:
     if not found:
         return False
     user = found[2].partition("?")[0].rpartition("@")[0]
-    if ":" in user or (user and found[1].lower() in WEB):
+    if ":" in user or (user and found[1].lower() in WEB) or _RAW_PASSWORD.search(url):
         return True
-    return any(_SECRET_PARAMETER.search(name) for name, _ in parse_qsl(url.partition("?")[2]))
+    parameters = parse_qsl("&".join(re.split("[?#]", url)[1:]))
+    return any(_SECRET_PARAMETER.search(name) for name, _ in parameters)
 
 
 def shown(url: str) -> str:
     """The URL for a message: without secrets and control characters."""
     if has_secret(url):
-        url = re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+        url = re.split("[?#]", re.sub(r"(?<=://)[^/]*@", "", _RAW_PASSWORD.sub("", url)))[0]
     return printable(url)
 
 
