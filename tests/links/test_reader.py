@@ -215,3 +215,15 @@ def test_a_passing_failure_is_retried(minio, proxy, fault):
     proxy.fault = lambda request: fault if len(proxy.requests) == 1 else None
     assert site.reader().read([site.link("a", None, 3, 4)]) == [b"tent"]
     assert len(proxy.requests) == 2
+
+
+def test_a_member_that_cannot_be_reached_is_not_reported_as_missing(local):
+    members = {"a": b"1", "b": b"2", "c": b"3"}
+    whole = tar_of(members)
+    for damaged in (whole[:1030] + b"?" + whole[1031:], whole[:1024], whole[:1100]):
+        local.put("a.tar", damaged)
+        first, last = local.reader().read([local.link("a.tar", name) for name in "ac"])
+        assert first == b"1"
+        assert_error(last, "truncated or damaged")
+    local.put("a.txz", tar_of(members, "w:xz"))
+    assert_error(*local.reader().read([local.link("a.txz", "a")]), "only plain and gzipped")

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from zagged.errors import LinkError
 from zagged.links import limits
@@ -74,6 +74,16 @@ class _Inflating(gzip.GzipFile):
 
 
 class _Member(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
+        # tarfile takes a damaged or missing header for the end of the archive.
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(str(error)) from None
+
     def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
         # tarfile reads a long name or a pax header whole, whatever size it claims.
         if self.size < 0 or (self.type in b"LKxgX" and self.size > 1 << 20):
@@ -96,7 +106,10 @@ class Scan:
 
 
 def scan(file: BinaryIO, wanted: Collection[str]) -> Scan:
-    gzipped = file.read(2) == GZIP
+    head = file.read(512)
+    if head.startswith(_OTHER_COMPRESSIONS) and head[257:262] != b"ustar":
+        return Scan(damage="only plain and gzipped tars can be read. Unpack or gzip this one")
+    gzipped = head.startswith(GZIP)
     file.seek(0)
     stream = _Inflating(file) if gzipped else file
     found = Scan()
