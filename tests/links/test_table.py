@@ -101,3 +101,15 @@ def test_a_signed_url_is_read_and_its_signature_stays_out_of_errors(web, http):
     assert result["bytes"].tolist() == [b"a", None]
     assert "gone" in result["error"][1] and "hunter2" not in result["error"][1]
     assert all(path.endswith("?sig=hunter2") for _, path, _ in http.requests)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pa.table])
+def test_a_column_of_sizes_named_bytes_does_not_pass_for_the_data(local, make):
+    path = [local.put("a", b"abc")]
+    sizes, gaps = make({"path": path, "bytes": [3]}), make({"path": path, "bytes": [np.nan]})
+    with pytest.raises(TypeError, match="column 'bytes' holds something else"):
+        materialize(sizes)
+    for filled in (materialize(sizes, overwrite=True), materialize(gaps)):
+        assert pa.table(filled)["bytes"].to_pylist() == [b"abc"]
+    with pytest.raises(TypeError, match="not Series"):
+        materialize(pd.Series(path))

@@ -10,6 +10,7 @@ from zagged.errors import LinkError
 from zagged.links.link import Link
 from zagged.links.reader import LinkReader
 from zagged.links.urls import Location, has_secret, is_chained, normalise, scheme, shown
+from zagged.storage.base import Bytes
 from zagged.support.extras import require
 from zagged.support.text import some
 
@@ -32,7 +33,7 @@ def materialize(
     `content_types`. With `allow`, paths outside those prefixes are refused.
     """
     is_arrow = hasattr(table, "column_names")
-    if not is_arrow and not hasattr(table, "iloc"):
+    if not is_arrow and not (hasattr(table, "iloc") and table.ndim == 2):
         raise TypeError(f"materialize takes a pandas or Arrow table, not {type(table).__name__}.")
     names = list(table.column_names if is_arrow else table.columns)
     for needed in ("path", "content_type")[: 1 if content_types is None else 2]:
@@ -45,11 +46,16 @@ def materialize(
         if names.count(name) > 1:
             raise ValueError(f"The table has several columns named {name!r}. Keep one.")
         if is_arrow:
-            return table[name].to_pylist()
+            return [value if value == value else None for value in table[name].to_pylist()]
         return table[name].astype(object).where(table[name].notna(), None).tolist()
 
     data, errors = column("bytes"), column("error")
     rows = [row for row, value in enumerate(data) if overwrite or value is None]
+    if not overwrite and not all(isinstance(value, Bytes | None) for value in data):
+        raise TypeError(
+            "The table's column 'bytes' holds something else than bytes. "
+            "Rename it, or pass overwrite=True to replace it."
+        )
     if content_types is not None:
         chosen = {content_types} if isinstance(content_types, str) else set(content_types)
         types = column("content_type")
@@ -83,9 +89,8 @@ def _link(path: Any, member: Any, offset: Any, size: Any, frame: Any) -> Link:
     if not has_secret(url) or is_chained(url):
         return Link(url, member, offset, size, frame, _OPTIONS)
     link = Link(shown(url), member, offset, size, frame, _OPTIONS)
-    object.__setattr__(
-        link, "url", normalise(url)
-    )  # this link is never stored, so it may be signed
+    # This link is never stored, so it may be signed.
+    object.__setattr__(link, "url", normalise(url))
     return link
 
 
