@@ -120,3 +120,12 @@ def test_writing_replaces_neither_a_pipe_nor_a_symlink(local):
     with files.open_file(f"{local.url}/alias", "wb") as file:
         file.write(b"new")
     assert local.reader().read([local.link("a")]) == [b"new"]
+
+
+@pytest.mark.parametrize("name", ["run[1]/a", "a?b", "*/*"])
+def test_the_name_of_a_new_file_is_no_pattern(writable, name):
+    with files.open_file(f"{writable.url}/{name}", "xb", writable.options) as file:
+        file.write(b"data")
+    assert files.walk(writable.url, writable.options) == [name]
+    with files.open_file(f"{writable.url}/{name}", options=writable.options) as file:
+        assert file.read() == b"data"

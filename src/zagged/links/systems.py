@@ -111,6 +111,8 @@ class FsspecSystem:
             yield path.removeprefix(folder).lstrip("/")
 
     def create(self, url: str, overwrite: bool) -> NewFile:
+        from zagged.storage.filesystem import move
+
         system, path = self._system, self._path(url)
         with suppress(NotImplementedError):
             system.makedirs(system._parent(path), exist_ok=True)
@@ -121,7 +123,7 @@ class FsspecSystem:
             file.close()
             if not overwrite and system.exists(path):
                 raise already_there(url)
-            system.mv(partial, path)
+            move(system, partial, path)
 
         def discard() -> None:
             with suppress(Exception):

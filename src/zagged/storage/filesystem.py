@@ -111,7 +111,7 @@ class FileSystemStorage(PublishedStorage):
                 for file in (temporary, path):
                     fs.makedirs(file.rpartition("/")[0], exist_ok=True)
                 fs.pipe_file(temporary, bytes(data))
-                fs.mv(temporary, path)
+                move(fs, temporary, path)
             except NotImplementedError:
                 raise self._read_only() from None
             except FileNotFoundError as error:
@@ -144,6 +144,15 @@ class FileSystemStorage(PublishedStorage):
 
         checked(name)
         return self._attempt(request)
+
+
+def move(fs: Any, source: str, target: str) -> None:
+    """Rename one file. fsspec's default `mv` would take `[`, `?` and `*` for wildcards."""
+    if getattr(fs.mv, "__func__", None) is not fsspec.AbstractFileSystem.mv:
+        fs.mv(source, target)
+    else:
+        fs.cp_file(source, target)
+        fs.rm_file(source)
 
 
 def _modified(fs: Any, path: str) -> float:
