@@ -7,7 +7,7 @@ from typing import Any
 
 from zagged.api.dataset import Dataset
 from zagged.api.snapshot import Snapshot
-from zagged.exchange.formats import EXPORTED, FORMATS, by_name, module_of
+from zagged.exchange.formats import EXPORTED, FORMATS, MANIFESTS, by_name, module_of
 from zagged.exchange.job import Export
 from zagged.links.urls import Location, normalise, shown
 
@@ -33,7 +33,8 @@ def export(
 
 
 def run(job: Export) -> list[str]:
-    job.format = job.format or by_name(job.target) or ""
+    if not job.format and not job.target.lower().endswith(MANIFESTS):
+        job.format = by_name(job.target) or ""
     if job.format not in EXPORTED:
         known = ", ".join(f"{FORMATS[name].suffixes[0]} ({name})" for name in EXPORTED)
         raise ValueError(

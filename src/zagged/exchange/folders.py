@@ -11,6 +11,7 @@ from zagged.engine.kinds import guess_kind
 from zagged.errors import LinkError
 from zagged.exchange.description import default_key
 from zagged.exchange.file_tensors import BAD_FILE, Field, chosen_kinds, link_credentials, linked
+from zagged.exchange.formats import MEDIA
 from zagged.exchange.job import Import
 from zagged.links import Link, files, limits
 from zagged.links.frames import MAGICS, Tiff
@@ -22,7 +23,6 @@ from zagged.support.threads import pool
 _OPTIONS = {"append", "key", "upsert", "skip_errors", "kinds", "link", "link_credentials"}
 IMPORTS = {"folder": _OPTIONS, "tiff": _OPTIONS}
 
-MEDIA = ("image", "audio", "video", "dicom")
 AHEAD = 16  # remote files that are fetched at the same time
 SMALL = 8 << 20  # a file up to this size is fetched ahead, whole
 

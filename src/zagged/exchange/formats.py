@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from zagged.engine.kinds import guess_kind
 from zagged.links import files
 from zagged.links.urls import WEB, scheme
 
@@ -22,17 +23,19 @@ class Format(NamedTuple):
     exports: bool = False
 
 
+MANIFESTS = (".jsonl.gz", ".jsonl")  # read beside shards, and never written
 FORMATS = {
     "netcdf": Format(
         "netcdf", (".nc", ".nc4", ".cdf"), (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF"), True
     ),
     "zarr": Format("zarr", (".zarr",), exports=True),
-    "webdataset": Format("tar", (".tar", ".tgz", ".tar.gz", ".jsonl.gz", ".jsonl"), exports=True),
+    "webdataset": Format("tar", (".tar", ".tgz", ".tar.gz", *MANIFESTS), exports=True),
     "parquet": Format("tables", (".parquet", ".pq"), (b"PAR1",), True),
     "csv": Format("tables", (".csv", ".tsv", ".csv.gz", ".tsv.gz")),
     "tiff": Format("folders", (".tif", ".tiff"), (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
-    "folder": Format("folders", (".png", ".jpg", ".jpeg", ".webp", ".wav", ".flac", ".mp3")),
+    "folder": Format("folders", ()),  # any file of one of the `MEDIA` kinds
 }
+MEDIA = ("image", "audio", "video", "dicom")
 EXPORTED = [name for name, format in FORMATS.items() if format.exports]
 ZARR_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray")
 
@@ -45,7 +48,8 @@ def module_of(format: str) -> Any:
 
 def by_name(url: str) -> str | None:
     name = (url.partition("?")[0] if scheme(url) in WEB else url).rstrip("/").lower()
-    return next((key for key, format in FORMATS.items() if name.endswith(format.suffixes)), None)
+    other = "folder" if "." in name and guess_kind(name) in MEDIA else None
+    return next((key for key, format in FORMATS.items() if name.endswith(format.suffixes)), other)
 
 
 def by_content(url: str, options: Mapping[str, Any] | None) -> str | None:

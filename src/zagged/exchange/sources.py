@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +21,8 @@ _MEDIA = ("folder", "tiff")
 def resolve(source: Any, options: Options) -> tuple[list[Any], str]:
     """The absolute paths, URLs and xarray objects that `source` names, and their format."""
     single = isinstance(source, str | os.PathLike) or _is_xarray(source)
-    if not single and (isinstance(source, bytes | dict) or not hasattr(source, "__iter__")):
+    table = isinstance(source, dict) or hasattr(source, "columns")  # it would yield its names
+    if not single and (table or isinstance(source, bytes) or not hasattr(source, "__iter__")):
         raise TypeError(
             "A source is a path, a URL, an xarray Dataset or a list of them, "
             f"not {type(source).__name__}."
@@ -51,30 +54,46 @@ def _of_folders(sources: list[str], options: Options) -> tuple[list[str], str]:
     storage = options.storage_options
     if options.format is None and is_zarr(sources[0], storage):
         return sources, "zarr"
-    found: dict[str | None, list[str]] = {}
+    found: list[tuple[str, bool]] = []  # each file, and whether it was named itself
     for source in sources:
-        inside = files.is_folder(source, storage)
-        for name in files.walk(source, storage) if inside else [""]:
+        if not files.is_folder(source, storage):
+            found.append((source, True))
+            continue
+        for name in files.walk(source, storage):
             if not any(part.startswith(".") for part in name.split("/")):
-                url = f"{source.rstrip('/')}/{name}" if inside else source
-                found.setdefault(by_name(url), []).append(url)
-    if options.format is not None:
-        if options.format not in found:
-            raise FileNotFoundError(f"{shown(sources[0])} holds no {options.format} files.")
-        return found[options.format], options.format
-    formats = [name for name in _GATHERED if name in found]
-    if not formats or any(name in found for name in _MEDIA):
-        return sources, "folder"
+                found.append((f"{source.rstrip('/')}/{name}", False))
+    formats = [options.format] if options.format else _formats_of(url for url, _ in found)
     if len(formats) > 1:
         raise ValueError(
             f"{shown(sources[0])} holds files of the formats {' and '.join(formats)}. "
             f"Choose one, as with {options.spell(format=formats[0])}."
         )
-    return found[formats[0]], formats[0]
+    if formats == ["folder"]:
+        return sources, "folder"
+    if not (urls := [url for url, named in found if named or by_name(url) == formats[0]]):
+        raise FileNotFoundError(f"{shown(sources[0])} holds no {formats[0]} files.")
+    return urls, formats[0]
+
+
+def _formats_of(urls: Iterable[str]) -> list[str]:
+    """Those that the names suggest. Other files among at least as many media only describe them."""
+    counts = Counter(map(by_name, urls))
+    formats = [name for name in _GATHERED if counts[name]]
+    media = sum(counts[name] for name in _MEDIA)
+    if media >= sum(counts[name] for name in formats):
+        return ["folder"]
+    return formats + ["folder"] * bool(media)
 
 
 def _of_files(sources: list[str], options: Options) -> str:
     """The first source that tells decides. The format's reader refuses any of another kind."""
+    formats = _formats_of(sources)
+    if len(formats) > 1 and not options.skip_errors:
+        raise ValueError(
+            f"The sources are of the formats {' and '.join(formats)}. Import one format at a time."
+        )
+    if formats == ["folder"] and by_name(sources[0]) in _GATHERED:
+        return "folder"
     missing = 0
     for url in sources:
         if scheme(url) in WEB and by_name(url) in (None, "zarr"):  # the web has no folders
