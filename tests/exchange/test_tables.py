@@ -124,3 +124,27 @@ def test_a_cut_off_parquet_file_is_named_or_skipped(repo, tmp_path):
         imported(repo, tmp_path / "*.parquet")
     ds, _ = imported(repo, tmp_path / "*.parquet", skip_errors=True, group_by="k")
     np.testing.assert_array_equal(ds["n"][:].flat(), [1, np.nan, 2])
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_later_lines_are_grouped_as_the_first_and_widen_its_tensors(repo, tmp_path, format):
+    times = pd.to_datetime(["2024-01-01", "2024-01-02 10:00:00.5", None], format="ISO8601")
+    first = pd.DataFrame({"id": [1], "wind": [25], "n": [3], "time": times[:1].as_unit("s")})
+    later = pd.DataFrame({"id": 2, "wind": [30.5, 31], "n": pd.array([None, 4]), "time": times[1:]})
+    for table, options in (first, {"group_by": "id"}), (later, {"upsert": True}):
+        getattr(table, f"to_{format}")(tmp_path / f"t.{format}", index=False)
+        ds, report = imported(repo, tmp_path / f"t.{format}", **options)
+    assert [sample.tolist() for sample in ds["wind"]] == [[25], [30.5, 31]]
+    np.testing.assert_array_equal(ds["n"][:].flat(), [3, np.nan, 4])
+    np.testing.assert_array_equal(ds["time"][:].flat(), times.to_numpy())
+    assert "wind now holds float64" in report.notes[0]
+
+
+def test_appended_doubles_are_not_rounded_and_what_cannot_fit_names_its_file(repo, tmp_path):
+    for values in np.float32([1.5]), [0.1]:
+        pq.write_table(pa.table({"x": values}), tmp_path / "t.parquet")
+        ds, _ = imported(repo, tmp_path / "t.parquet", append=True)
+    assert ds["x"][:].stack().tolist() == [1.5, 0.1]
+    pq.write_table(pa.table({"x": ["high"]}), tmp_path / "t.parquet")
+    with pytest.raises(ValueError, match=r"t\.parquet: 'x' holds"):
+        imported(repo, tmp_path / "t.parquet", append=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -99,6 +100,11 @@ class Description(msgspec.Struct, omit_defaults=True):
             if name not in dataset:
                 add_tensor(job, name, schemas[name], column.origin, column.attrs)
         return schemas
+
+
+def tensor_name(name: str) -> str:
+    """An outside name, without what the name of a node may not have."""
+    return re.sub(r"[/\\\0]|^\.+$|(?<=^zarr)\.(?=json$)", "_", name)
 
 
 def add_tensor(

@@ -17,7 +17,7 @@ import numpy as np
 from zagged.engine import declare
 from zagged.engine.kinds import Encoded, Kind, get_kind
 from zagged.engine.prepare import Linked, check_shape, inferred, with_dtype
-from zagged.exchange.description import add_tensor
+from zagged.exchange.description import add_tensor, tensor_name
 from zagged.exchange.job import Import
 from zagged.exchange.sample_files import stored_files
 from zagged.format.entries import checksum
@@ -57,7 +57,7 @@ class Field:
     def __init__(self, job: Import, name: str, origin: dict[str, str], kind: str | None) -> None:
         """`kind` is the caller's choice, if there is one."""
         self._job, self._origin, self._chosen = job, origin, kind
-        self._name = re.sub(r"[/\\\0]|^\.+$|(?<=^zarr)\.(?=json$)", "_", name)
+        self._name = tensor_name(name)
         self._lanes: list[_Lane] = []
         self._is_new = True
         for node in job.tx._workspace.tensors(job.path):

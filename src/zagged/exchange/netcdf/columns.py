@@ -43,7 +43,7 @@ def fitted(workspace: Workspace, path: str, pieces: Sequence[Piece]) -> Values:
                 values, cell = _mapped(values, redate, np.dtype("f8")), Cell(np.dtype("f8"))
             given[i] = cell, values
     if numeric:
-        target = _widened(workspace, node, list(given.values()))
+        target = widened(workspace, node, list(given.values()))
         for i, (cell, values) in given.items():
             if cell != target:
                 convert = partial(converted, old=cell, new=target)
@@ -53,7 +53,8 @@ def fitted(workspace: Workspace, path: str, pieces: Sequence[Piece]) -> Values:
     return [_text(value) for value in joined] if schema.kind == "text" else joined
 
 
-def _widened(workspace: Workspace, node: Node, given: list[tuple[Cell, Values]]) -> Cell:
+def widened(workspace: Workspace, node: Node, given: list[tuple[Cell, Values]]) -> Cell:
+    """How the tensor holds its values, once it has been rewritten if these do not fit."""
     stored = target = Cell(np.dtype(node.schema.numpy_dtype), node.schema.fill_value)
     reader = TensorReader(workspace, node)
 

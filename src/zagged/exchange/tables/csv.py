@@ -39,10 +39,10 @@ def ingest(job: Import) -> None:
         readers = [_Values(job, source, dtypes, schema) for source in sources]
         with progress("Importing rows", len(spool)) as advance:
 
-            def batches() -> Iterator[pa.RecordBatch]:
-                for reader in readers:
-                    for number in reader.source.batches:
-                        yield reader.read(spool[number], number == reader.source.batches[-1])
+            def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
+                for source, reader in zip(sources, readers, strict=True):
+                    for n in source.batches:
+                        yield source.lines.url, reader.read(spool[n], n == source.batches[-1])
                         advance(1)
 
             if sources:
@@ -109,6 +109,7 @@ class _Values:
 
     def __init__(self, job: Import, source: Source, dtypes: Dtypes, schema: pa.Schema) -> None:
         self._job, self.source, self._dtypes, self._schema = job, source, dtypes, schema
+        self._is_open = {name: csv_types.tensor_of(job, name) is None for name in dtypes}
         self._decimal = csv_types.decimal_of(job, source, dtypes)
         self._formats = {
             name: csv_types.formats_of(job, source, name)
@@ -153,7 +154,8 @@ class _Values:
         spell = self._job.options.spell
         wanted = {"M": f"a time that {dtype} holds", "b": "true or false"}
         ways = [spell(missing=(value[:60],)) + " if it stands for no value"]
-        ways += [spell(dtypes={name: "str"}) + " to keep the column as text"]
+        if self._is_open[name]:
+            ways += [spell(dtypes={name: "str"}) + " to keep the column as text"]
         ways += [spell("date_format") + " to name its format"] * (dtype.kind == "M")
         if not row:  # a second line of names or units
             ways += [spell("header_row") + " if the header is another line"]

@@ -12,15 +12,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from zagged.exchange.description import tensor_name
 from zagged.exchange.job import Import
 from zagged.exchange.tables import csv_values
 from zagged.exchange.tables.csv_forms import COMMAS, DATES, NUMBERS, POINTS, SPACES, Tally
 from zagged.exchange.tables.csv_lines import Lines
-from zagged.exchange.tables.store import tensor_name
-from zagged.format.nodes import join
+from zagged.exchange.tables.store import INFERRED
+from zagged.format.nodes import Node, join, load_json
 from zagged.support.text import printable
 
 TEXT = np.dtypes.StringDType()
+_ALIASES = {"text": "str", "string": "str", "time": "M8[s]", "datetime64": "M8[s]"}
 
 
 @dataclass
@@ -42,7 +44,13 @@ def cell(name: str, value: str) -> str:
 def given_dtypes(job: Import) -> dict[str, np.dtype]:
     dtypes = {}
     for name, given in (job.options.dtypes or {}).items():
-        dtype = np.dtype({"text": "str", "time": "M8[s]", "datetime64": "M8[s]"}.get(given, given))
+        try:
+            dtype = np.dtype(_ALIASES.get(given, given))
+        except TypeError:
+            raise TypeError(
+                f"{job.options.spell('dtypes')} gives {printable(name)} the unknown dtype "
+                f"{given!r}. Name one such as str, int64, float32, bool or time."
+            ) from None
         if dtype.kind not in "biufMUTO" or dtype.char in "eg":
             raise ValueError(
                 f"A column of a CSV file holds text, numbers, booleans or times, not {dtype}."
@@ -51,23 +59,35 @@ def given_dtypes(job: Import) -> dict[str, np.dtype]:
     return dtypes
 
 
+def tensor_of(job: Import, name: str) -> Node | None:
+    """The target's tensor for a column, if it has one with a dtype."""
+    node = job.tx._workspace.get(join(job.path, tensor_name(name)))
+    return node if node is not None and node.type == "tensor" and node.schema.dtype else None
+
+
 def dtype_of(job: Import, name: str, sources: list[Source]) -> np.dtype | None:
     """That of the target's tensor, or else of most cells. None if every cell is empty."""
-    node = job.tx._workspace.get(join(job.path, tensor_name(name)))
-    if (
-        node is not None
-        and node.type == "tensor"
-        and (known := node.schema.numpy_dtype) is not None
-    ):
-        if node.schema.kind != "label":
-            return known if known.kind in "biufM" else TEXT
-        if node.schema.state.get("names"):
-            return TEXT
     tallies = [source.tallies[name] for source in sources if name in source.tallies]
     total = Tally(sum((tally.counts for tally in tallies), Counter()))
     for tally in reversed(tallies):
         total.firsts |= tally.firsts
-    return _inferred(job, name, total)
+    node = tensor_of(job, name)
+    if node is None:
+        return _inferred(job, name, total)
+    if node.schema.kind == "label":
+        return TEXT if node.schema.state.get("names") else _inferred(job, name, total)
+    known = np.dtype(node.schema.numpy_dtype)
+    if INFERRED in load_json(node.origin):  # it may widen
+        if known.kind == "M":
+            return np.result_type(known, _time(job, total))
+        if known.kind == "i" and total.of("float", *POINTS, *COMMAS) and not total.of("long"):
+            return np.dtype("f8")
+    return known if known.kind in "biufM" else TEXT
+
+
+def _time(job: Import, tally: Tally) -> np.dtype:
+    fine = tally.of("us") or "%f" in (job.options.date_format or "")
+    return np.dtype(f"M8[{'ns' if tally.of('ns') else 'us' if fine else 's'}]")
 
 
 def _inferred(job: Import, name: str, tally: Tally) -> np.dtype | None:
@@ -85,8 +105,7 @@ def _inferred(job: Import, name: str, tally: Tally) -> np.dtype | None:
     if 2 * tally.of(*DATES) > filled or (
         format and moment and (not first.isdigit() or moment.strftime(format) == first)
     ):
-        fine = tally.of("us") or "%f" in (format or "")
-        return np.dtype(f"M8[{'ns' if tally.of('ns') else 'us' if fine else 's'}]")
+        return _time(job, tally)
     if tally.of("bool") == filled:
         return np.dtype(bool)
     if 2 * tally.of(*NUMBERS, *POINTS, *COMMAS) <= filled:

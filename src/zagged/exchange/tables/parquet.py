@@ -112,10 +112,10 @@ def _import(job: Import, sources: list[_File], advance: Callable[[int], None]) -
             for name, survey in surveys.items():
                 survey.see(batch[name], grouped=False)
 
-    def batches() -> Iterator[pa.RecordBatch]:
+    def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
         for source in sources:
             for batch in source.batches(schema):
-                yield batch
+                yield source.url, batch
                 advance(batch.num_rows)
 
     store(job, schema, batches(), surveys, kinds)

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from zagged.exchange.description import add_tensor, default_key
+from zagged.engine.samples import Samples
+from zagged.errors import ZaggedError
+from zagged.exchange.description import add_tensor, default_key, tensor_name
 from zagged.exchange.job import Import
-from zagged.exchange.tables.columns import Survey, samples_of, schema_for
+from zagged.exchange.tables.columns import Survey, is_list, samples_of, schema_for
 from zagged.exchange.tables.groups import Groups
+from zagged.format.nodes import dump_json, join, load_json
+from zagged.links.urls import shown
 from zagged.support.text import printable, some
 
-
-def tensor_name(column: str) -> str:
-    return re.sub(r"[/\\\0]|^\.+$|(?<=^zarr)\.(?=json$)", "_", column)
+INFERRED = "inferred"  # in the origin of a tensor whose dtype an import chose, and not the user
 
 
 def check_columns(job: Import, option: str, named: Iterable[str], columns: list[str]) -> None:
@@ -31,12 +34,12 @@ def check_columns(job: Import, option: str, named: Iterable[str], columns: list[
 def store(
     job: Import,
     schema: pa.Schema,
-    batches: Iterable[pa.RecordBatch],
+    batches: Iterable[tuple[str, pa.RecordBatch]],
     surveys: Mapping[str, Survey] | None = None,
     kinds: Mapping[str, str] | None = None,
 ) -> None:
-    """`surveys` must cover the list columns, unless the lines are to be grouped."""
-    by = job.options.group_by
+    """Each batch follows its URL. `surveys` must cover the list columns, unless grouped."""
+    by = job.options.group_by or _inherited(job, schema)
     check_columns(job, "group_by", by, schema.names)
     if len(set(map(tensor_name, schema.names))) < len(schema):
         raise ValueError(f"Two of the columns {some(schema.names, 30)} would be one tensor.")
@@ -46,10 +49,13 @@ def store(
     if by and job.options.upsert:
         default_key(job, list(map(tensor_name, by)))
     dataset = job.dataset()
+    if by and not len(dataset):
+        origin = load_json(dataset._node.origin) | {"group_by": by}
+        job.tx._workspace.put(dataset._node.replace(origin=dump_json(origin)))
     found = {name: (surveys or {}).get(name) or Survey() for name in schema.names}
 
     def surveyed() -> Iterator[pa.RecordBatch]:
-        for batch in batches:
+        for _, batch in batches:
             for name in found.keys() - by:
                 found[name].see(batch[name], grouped=True)
             yield batch
@@ -63,9 +69,46 @@ def store(
                 job.note(f"The column {field.name} is the tensor {name}.")
             if name not in dataset:
                 grouped, kind = bool(by) and field.name not in by, (kinds or {}).get(field.name)
-                add_tensor(
-                    job, name, schema_for(name, field.type, found[field.name], grouped, kind), {}
-                )
-        for batch in groups if by else batches:
+                made = schema_for(name, field.type, found[field.name], grouped, kind)
+                chosen = field.name in (job.options.dtypes or ())
+                add_tensor(job, name, made, {} if chosen else {INFERRED: True})
+        for url, batch in ((None, batch) for batch in groups) if by else batches:
             cells = zip(map(tensor_name, schema.names), batch.columns, strict=True)
-            job.write({n: samples_of(c, dataset[n]._node.schema, n) for n, c in cells})
+            try:
+                job.write({name: _fitted(job, name, column) for name, column in cells})
+            except (ValueError, TypeError) as error:
+                if isinstance(error, ZaggedError):
+                    raise
+                place = some([shown(source) for source in ([url] if url else job.sources)], 3)
+                raise ValueError(f"{place}: {error}") from error
+
+
+def _inherited(job: Import, schema: pa.Schema) -> tuple[str, ...]:
+    """The `group_by` of the target's first import, unless the lines are groups already."""
+    node = job.tx._workspace.get(job.path)
+    if node is None or node.type != "dataset" or any(map(is_list, schema.types)):
+        return ()
+    return tuple(load_json(node.origin).get("group_by", ()))
+
+
+def _fitted(job: Import, name: str, cells: pa.Array) -> Any:
+    """The samples of a tensor. If its dtype was inferred, it widens to hold them."""
+    workspace = job.tx._workspace
+    node = workspace.require(join(job.path, name), "tensor")
+    schema, values = node.schema, samples_of(cells, node.schema, name)
+    if (
+        isinstance(values, Samples | np.ndarray)
+        and schema.kind == "array"
+        and schema.dtype is not None
+        and values.dtype != schema.numpy_dtype
+        and not schema.sequence
+        and INFERRED in load_json(node.origin)
+    ):
+        from zagged.exchange.netcdf.columns import widened
+        from zagged.exchange.netcdf.harmony import Cell
+
+        given = values if isinstance(values, Samples) else [values]
+        dtype = widened(workspace, node, [(Cell(values.dtype), given)]).dtype
+        if dtype != schema.numpy_dtype:
+            job.note(f"{name} now holds {dtype}, because the new values need it.")
+    return values
