@@ -321,7 +321,8 @@ def _declared(
     """The schema of a new tensor, which takes a label's class names out of the attributes."""
     attrs, state = dict(attrs or {}), {}
     if options.get("kind") == "label" and (names := attrs.pop("class_names", None)) is not None:
-        state["names"] = names if isinstance(names, str) else list(names)
+        ordered = not isinstance(names, str | Mapping | set | frozenset)
+        state["names"] = list(names) if ordered else names
     try:
         return declare.make_schema(name, **options, state=state), attrs
     except (ValueError, TypeError) as error:

@@ -42,7 +42,14 @@ class Handle:
     @attrs.setter
     def attrs(self, attrs: Mapping[str, Any]) -> None:
         with self._workspace.atomic():
-            self._workspace.put(self._node.with_attrs(dict(attrs)))
+            node, attrs = self._node, dict(attrs)
+            labels = node.type == "tensor" and node.schema.kind == "label"
+            if labels and "class_names" in attrs.keys() - node.attrs.keys():
+                raise ValueError(
+                    f"{self.path}: class_names cannot be set later. Give them in the attrs of "
+                    "create_tensor, or write a name to add it."
+                )
+            self._workspace.put(node.with_attrs(attrs))
 
     @property
     def _node(self) -> Node:

@@ -1,6 +1,7 @@
 """Kinds as users meet them, in a repository."""
 
 import contextlib
+import enum
 import subprocess
 import sys
 
@@ -185,6 +186,33 @@ def test_labels_take_names_and_numbers_one_or_several(repo, tx, ds):
 
 def names_of(tensor):
     return [tensor.class_names[number] for number in np.asarray(tensor)]
+
+
+def test_members_of_an_enum_of_strings_are_names(ds):
+    animal = enum.Enum("Animal", {"CAT": "cat", "DOG": "dog", "OWL": "owl"}, type=str)
+    tensor = ds.create_tensor("x", kind="label", attrs={"class_names": [animal.DOG]})
+    ds.extend({"x": [animal.CAT, "dog", animal.DOG]})
+    ds.append({"x": animal.OWL})
+    assert names_of(tensor) == ["cat", "dog", "dog", "owl"]
+
+
+@pytest.mark.parametrize("names", [{"dog": 1, "cat": 0}, {"cat", "dog"}, "cat"])
+def test_class_names_without_an_order_are_refused(ds, names):
+    with pytest.raises(TypeError, match="class_names is a list"):
+        ds.create_tensor("x", kind="label", attrs={"class_names": names})
+
+
+def test_class_names_are_no_attribute_to_assign_later(ds):
+    tensor = ds.create_tensor("x", kind="label")
+    with pytest.raises(ValueError, match="create_tensor"):
+        tensor.attrs["class_names"] = ["cat"]
+    assert not tensor.attrs
+
+
+def test_masked_names_are_refused(ds):
+    ds.create_tensor("x", kind="label")
+    with pytest.raises(ValueError, match=r"x\[1\]: labels cannot be masked"):
+        ds.extend({"x": np.ma.array(["cat", "dog"], mask=[0, 1])})
 
 
 def test_names_from_two_branches_keep_their_meaning(repo, tx, ds):

@@ -108,6 +108,11 @@ def _check_range(low: Any, high: Any, schema: Schema) -> None:
         )
 
 
+def _check_unmasked(labels: Any) -> None:
+    if np.ma.is_masked(labels):
+        raise ValueError("labels cannot be masked. Pass None for a row without one.")
+
+
 def _is_numeric(value: Any) -> bool:
     dtype = getattr(value, "dtype", None)
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
@@ -121,12 +126,12 @@ class Label(Kind):
         if dtype.kind not in "iu":
             raise TypeError(f"labels read back as integers, not as {dtype}. Leave dtype out.")
         names = schema.state.get("names", [])
-        if isinstance(names, str) or not all(isinstance(item, str) and item for item in names):
+        if not isinstance(names, list) or not all(isinstance(item, str) and item for item in names):
             raise TypeError(f"class_names is a list of non-empty strings, not {names!r}")
         if len(set(names)) != len(names):
             twice = next(item for i, item in enumerate(names) if names.index(item) != i)
             raise ValueError(f"class_names holds {twice!r} twice, but a name means one class")
-        return self._with_names(schema.replace(dtype=dtype.str), [str(item) for item in names])
+        return self._with_names(schema.replace(dtype=dtype.str), list(map(str.__str__, names)))
 
     def axes(self, name: str, rank: int) -> Dims:
         return ((f"{name}_item", None),) if rank == 1 else super().axes(name, rank)
@@ -149,7 +154,7 @@ class Label(Kind):
         if schema.dims is None and ranks == {0, 1}:
             schema = schema.replace(state=schema.state | {"several": True})
         names = _names(schema)
-        new = [str(name) for name in given if name not in names.known]
+        new = [str.__str__(name) for name in given if name not in names.known]
         return self._with_names(schema, names.names + new) if new else schema
 
     def merge_state(self, ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
@@ -162,6 +167,7 @@ class Label(Kind):
         elif _is_numeric(value):
             stored = self._store_numbers(np.asanyarray(value), schema)
         else:
+            _check_unmasked(value)
             items = np.asarray(value, object)
             stored = np.array([self._store_one(item, schema) for item in items.flat], _STORED)
             stored = stored.reshape(items.shape)
@@ -253,8 +259,7 @@ class Label(Kind):
 
     @staticmethod
     def _store_numbers(labels: np.ndarray, schema: Schema) -> np.ndarray:
-        if np.ma.is_masked(labels):
-            raise ValueError("labels cannot be masked. Pass None for a row without one.")
+        _check_unmasked(labels)
         if labels.dtype.kind == "f" and (broken := labels != np.rint(labels)).any():
             raise ValueError(f"a label is a whole number or a name, not {labels[broken][0]}")
         if labels.size:
