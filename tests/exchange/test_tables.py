@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as pds
 import pyarrow.parquet as pq
 import pytest
 
@@ -148,3 +149,13 @@ def test_appended_doubles_are_not_rounded_and_what_cannot_fit_names_its_file(rep
     pq.write_table(pa.table({"x": ["high"]}), tmp_path / "t.parquet")
     with pytest.raises(ValueError, match=r"t\.parquet: 'x' holds"):
         imported(repo, tmp_path / "t.parquet", append=True)
+
+
+def test_a_partitioned_table_keeps_the_columns_in_its_folders_names(repo, tmp_path):
+    table = {"v": [1.5, 2.5, 3.5], "year": [2020, 2021, 2021], "site": ["007", "a/b c", None]}
+    for format in "parquet", "csv":
+        parts = {"partitioning": ["year", "site"], "partitioning_flavor": "hive"}
+        pds.write_dataset(pa.table(table), tmp_path / format, format=format, **parts)
+        ds, _ = imported(repo, tmp_path / format, format)
+        rows = sorted(ds, key=lambda row: row["v"])
+        assert {name: [row[name] for row in rows] for name in ds.tensors} == table

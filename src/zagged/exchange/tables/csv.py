@@ -17,7 +17,7 @@ from zagged.exchange.tables.csv_forms import Tally, ungrouped, without_missing
 from zagged.exchange.tables.csv_lines import LINE, Lines
 from zagged.exchange.tables.csv_types import Source
 from zagged.exchange.tables.spool import Spool
-from zagged.exchange.tables.store import check_columns, store
+from zagged.exchange.tables.store import check_columns, partition, store
 from zagged.links.urls import shown
 from zagged.support.progress import progress
 
@@ -79,7 +79,10 @@ def _read(job: Import, url: str, spool: Spool, advance: Callable[[int], None]) -
     try:
         with job.open(url) as file:
             for batch in lines.batches(file):
-                for name in lines.names:
+                for name, value in partition(job, url, lines.names).items():
+                    cells = pa.repeat(pa.scalar(value or "", pa.large_string()), batch.num_rows)
+                    batch = batch.append_column(name, cells)
+                for name in batch.drop_columns(LINE).schema.names:
                     source.tallies.setdefault(name, Tally()).add(
                         batch[name], batch[LINE], job.options
                     )
@@ -90,7 +93,7 @@ def _read(job: Import, url: str, spool: Spool, advance: Callable[[int], None]) -
             raise
         job.skip(shown(url), error)
         return None
-    found = {name: source.tallies.get(name, Tally()) for name in lines.names}
+    found = {name: source.tallies.get(name, Tally()) for name in lines.names} | source.tallies
     source.tallies = {n: t for n, t in found.items() if t.of("written") or n not in lines.unnamed}
     return source
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,12 +12,13 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from zagged.engine.kinds import get_kind
-from zagged.exchange.description import Description
+from zagged.exchange.description import Description, tensor_name
 from zagged.exchange.file_tensors import BAD_FILE, chosen_kinds
 from zagged.exchange.job import Import
 from zagged.exchange.sample_files import sample_of
 from zagged.exchange.tables.columns import Survey, is_list, samples_of
-from zagged.exchange.tables.store import check_columns, store
+from zagged.exchange.tables.store import check_columns, partition, store
+from zagged.format.nodes import join
 from zagged.format.schema import MAX_RANK, Schema
 from zagged.links.urls import shown
 from zagged.support.progress import progress
@@ -44,6 +46,7 @@ class _File:
         if len(set(flat.names)) < len(flat):
             raise ValueError("two of its columns have one name")
         self.schema = pa.schema([(field.name, _plain(field.type)) for field in flat])
+        self.constants: dict[str, str | None] = {}  # columns that the file itself lacks
 
     def batches(self, schema: pa.Schema, quiet: bool = False) -> Iterator[pa.RecordBatch]:
         """With the columns of `schema`. A `quiet` pass leaves damage for the next to report."""
@@ -70,7 +73,7 @@ class _File:
                         raise ValueError(f"a row unpacks to more than {byte_size(MAX_ROW_BYTES)}")
                     size = min(max(BATCH_BYTES // row_bytes, 1), 65536)
                     for batch in reader.iter_batches(size, [number], tops):
-                        yield _conformed(batch, schema)
+                        yield _conformed(batch, schema, self.constants)
                         at += batch.num_rows
                 except _DAMAGE as error:
                     if not quiet:
@@ -103,6 +106,7 @@ def _import(job: Import, sources: list[_File], advance: Callable[[int], None]) -
                 f"{shown(source.url)}: its columns do not fit those of the files before it "
                 f"({printable(error)}). Import it at another path."
             ) from None
+    schema = _with_partitions(job, sources, schema)
     kinds = chosen_kinds(job)
     check_columns(job, "kinds", kinds, schema.names)
     lists = pa.schema([field for field in schema if _needs_survey(field.type)])
@@ -119,6 +123,20 @@ def _import(job: Import, sources: list[_File], advance: Callable[[int], None]) -
                 advance(batch.num_rows)
 
     store(job, schema, batches(), surveys, kinds)
+
+
+def _with_partitions(job: Import, sources: list[_File], schema: pa.Schema) -> pa.Schema:
+    """A folder's column is text, unless its values are whole numbers and its tensor is not text."""
+    for source in sources:
+        source.constants = partition(job, source.url, source.schema.names)
+    for name in dict.fromkeys(name for source in sources for name in source.constants):
+        values = (source.constants.get(name) or "0" for source in sources)
+        node = job.tx._workspace.get(join(job.path, tensor_name(name)))
+        is_text = node is not None and node.type == "tensor" and node.schema.kind == "text"
+        whole = not is_text and all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", v) for v in values)
+        if name not in schema.names:
+            schema = schema.append(pa.field(name, pa.int64() if whole else pa.large_string()))
+    return schema
 
 
 def _restore(job: Import, source: _File, advance: Callable[[int], None]) -> None:
@@ -212,12 +230,18 @@ def _plain(type: pa.DataType, depth: int = 0) -> pa.DataType:
     return pa.timestamp("s") if types.is_date(type) else type
 
 
-def _conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+def _conformed(
+    batch: pa.RecordBatch, schema: pa.Schema, constants: dict[str, str | None]
+) -> pa.RecordBatch:
     table = _flattened(pa.Table.from_batches([batch]))
     columns = []
     for field in schema:
         if field.name not in table.schema.names:
-            columns.append(pa.nulls(batch.num_rows, field.type))
+            value = constants.get(field.name)
+            cell = (
+                pa.scalar(None, field.type) if value is None else pa.scalar(value).cast(field.type)
+            )
+            columns.append(pa.repeat(cell, batch.num_rows))
             continue
         cells = table[field.name].combine_chunks()
         if types.is_decimal(cells.type):  # the direct cast to a float is not the nearest one

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import closing
+from itertools import takewhile
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +31,19 @@ def check_columns(job: Import, option: str, named: Iterable[str], columns: list[
                 f"{job.options.spell(option)} names {printable(name)}, but the columns are "
                 f"{some(columns, 30)}."
             )
+
+
+def partition(job: Import, url: str, columns: Container[str]) -> dict[str, str | None]:
+    """The columns that a partitioned table keeps only in its folders' names, as `year=2024`."""
+    folders = (name.partition("=") for name in reversed(shown(url).split("/")[:-1]))
+    found = {
+        unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for name, _, value in reversed([*takewhile(lambda parts: all(parts[:2]), folders)])
+        if unquote(name) not in columns
+    }
+    for name in found:
+        job.note(f"The column {name} comes from the names of the folders.")
+    return found
 
 
 def store(
