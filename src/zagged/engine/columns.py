@@ -77,7 +77,7 @@ def cost(value: Any) -> int:
     if isinstance(value, File):
         try:
             return len(value.data) if value.data is not None else os.path.getsize(value.path)
-        except OSError:
+        except (OSError, ValueError):
             return UNKNOWN_BYTES
     return 8 if value is None or isinstance(value, int | float) else UNKNOWN_BYTES
 
@@ -214,8 +214,6 @@ def kept(value: Any) -> Any:
         return {key: kept(item) for key, item in value.items()}
     if isinstance(value, memoryview):
         return np.array(value).data
-    if isinstance(value, File) and isinstance(value.data, bytearray | memoryview):
-        return File(value.path, bytes(value.data))
     if isinstance(value, bytearray | array.array | Samples):
         return copy.deepcopy(value)
     if hasattr(value, "clone"):  # PyTorch

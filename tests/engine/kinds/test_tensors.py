@@ -81,6 +81,21 @@ def test_a_bad_file_is_named_with_its_row_and_nothing_is_lost(
     assert [tensor.raw(i) for i in range(len(tensor))] == [PNG, PNG]
 
 
+def test_a_file_in_memory_keeps_the_bytes_that_it_was_given(ds):
+    buffer = bytearray(b"ab")
+    tensor = ds.create_tensor("x", kind="bytes")
+    ds.append({"x": File("a", buffer)})
+    ds.append({"x": File("b", np.array([1, 2], "<u2").data)})
+    buffer[0] = 0
+    assert list(tensor) == [b"ab", b"\1\0\2\0"]
+
+
+@pytest.mark.parametrize("arguments", [(b"\x89PNG",), (None,), ("a", "text"), ("a", np.arange(3))])
+def test_a_file_is_a_path_or_a_name_and_bytes(arguments):
+    with pytest.raises(TypeError, match="File takes a path, or a name and the bytes"):
+        File(*arguments)
+
+
 def test_updates_convert_channels_like_appends(ds):
     rgba = noise(6, 8, 4)
     colour, mono = ds.create_tensor("c", kind="image.rgb"), ds.create_tensor("m", kind="image.gray")

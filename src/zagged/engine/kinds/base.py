@@ -21,6 +21,16 @@ class File:
     path: str | os.PathLike[str]
     data: bytes | None = None
 
+    def __post_init__(self) -> None:
+        named = isinstance(self.path, str | os.PathLike)
+        if not named or not isinstance(self.data, bytes | bytearray | memoryview | None):
+            raise TypeError(
+                "File takes a path, or a name and the bytes of a file in memory, not a "
+                f"{type(self.data if named else self.path).__name__}"
+            )
+        if self.data is not None:  # the caller may fill a buffer again
+            object.__setattr__(self, "data", bytes(self.data))
+
     def read(self) -> bytes:
         if self.data is not None:
             return self.data
