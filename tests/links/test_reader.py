@@ -227,3 +227,9 @@ def test_a_member_that_cannot_be_reached_is_not_reported_as_missing(local):
         assert_error(last, "truncated or damaged")
     local.put("a.txz", tar_of(members, "w:xz"))
     assert_error(*local.reader().read([local.link("a.txz", "a")]), "only plain and gzipped")
+
+
+def test_a_gzipped_tar_with_a_damaged_header_still_has_its_checksum_checked(local):
+    packed = gzip.compress(tar_of({"a": b"right", "b.txt": b"2"}), 0)
+    local.put("a.tgz", packed.replace(b"right", b"wrong").replace(b"b.txt", b"c.txt"))
+    assert_error(*local.reader().read([local.link("a.tgz", "a")]), "CRC")

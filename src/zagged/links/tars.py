@@ -124,10 +124,13 @@ def scan(file: BinaryIO, wanted: Collection[str]) -> Scan:
                 if key in wanted:
                     found.members.pop(key, None)
                     found.members[key] = _content(archive, info)
-        if isinstance(stream, _Inflating):
-            stream.finish()
     except (tarfile.TarError, EOFError) as error:
         found.damage = f"the file is no tar, or is truncated or damaged ({printable(error)})"
+    if isinstance(stream, _Inflating):
+        try:  # what damaged a header may have damaged the members before it
+            stream.finish()
+        except EOFError:
+            found.damage = found.damage or "the archive is truncated"
     return found
 
 
