@@ -159,3 +159,8 @@ def test_a_partitioned_table_keeps_the_columns_in_its_folders_names(repo, tmp_pa
         ds, _ = imported(repo, tmp_path / format, format)
         rows = sorted(ds, key=lambda row: row["v"])
         assert {name: [row[name] for row in rows] for name in ds.tensors} == table
+
+
+def test_an_upsert_says_that_it_dropped_lines_with_a_repeated_key(repo, tmp_path):
+    ds, report = imported(repo, saved(tmp_path, "id,n\n1,2\n1,3\n"), key="id", upsert=True)
+    assert list(ds["n"]) == [3] and "the same key" in report.notes[0]

@@ -136,12 +136,18 @@ class Import:
                     f"the key names {name!r}, but there is only {', '.join(dataset.tensors)}"
                 )
         if self.options.upsert:
+            given = len(next(iter(columns.values())) if isinstance(columns, dict) else columns)
             added, updated, unchanged = edits.upsert(
                 self.tx._workspace, self.path, dataset._source(columns), passive
             )
             self.report.added += added
             self.report.updated += updated
             self.report.unchanged += unchanged
+            if added + updated + unchanged < given:
+                self.note(
+                    "Some rows of the sources had the same key, and only the last of each was "
+                    "kept. If they are different rows, the key needs another variable."
+                )
         else:
             before = len(dataset)
             dataset.extend(columns)

@@ -51,19 +51,13 @@ class Target:
             for name, found in pieces.items()
             if name not in passive
         }
-        count, report = sum(part.count for part in parts), self.job.report
+        count = sum(part.count for part in parts)
         if self.job.options.upsert:  # a row is replaced: what its source lacks becomes absent
             for node in workspace.tensors(path):
                 if "encoding" in load_json(node.origin) and node.name not in passive:
                     columns.setdefault(node.name, [None] * count)
-        done = report.added + report.updated + report.unchanged
         if count:
             self.job.write(columns | passive, passive=tuple(passive))
-        if report.added + report.updated + report.unchanged - done < count:
-            self.job.note(
-                "Some rows of the sources had the same key, and only the last of each was kept. "
-                "If they are different rows, the key needs another variable."
-            )
         for role, name in provenance.named(workspace, path).items():
             node = workspace.require(join(path, name), "tensor")
             if role not in before and not len(node.indexes["samples"]):
