@@ -7,11 +7,13 @@ import resource
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.storage.helpers import forked, names
 from zagged.errors import CorruptionError, StorageError
+from zagged.links import Link
 from zagged.storage import folder, local, open_storage
 
 
@@ -172,3 +174,13 @@ def test_the_lock_dies_with_its_process_even_if_that_was_forking(storage, monkey
             holder.send_signal(signal.SIGKILL)
             holder.wait()
         assert storage.swap_root(b"root", b"new") is not None
+
+
+@pytest.mark.parametrize("place", [open_storage, Link])
+def test_a_url_that_lost_a_slash_is_not_taken_for_a_folder(place):
+    for broken in (Path("s3://bucket/a"), " s3://bucket/a", "s3:/bucket/a"):
+        with pytest.raises(ValueError, match=r"broken URL\. Write 's3://"):
+            place(broken)
+    assert place("./s3:/a").url == os.getcwd() + "/s3:/a"
+    assert place("file://localhost/data/a%20b").url == "/data/a%20b"
+    assert place("file://~/a").url == os.path.expanduser("~/a")

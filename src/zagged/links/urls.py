@@ -8,6 +8,7 @@ from collections.abc import Iterable, Set
 from urllib.parse import parse_qsl, unquote
 
 from zagged.errors import LinkError
+from zagged.storage.local import local_path
 from zagged.support.text import printable
 
 Location = str | os.PathLike[str]
@@ -33,12 +34,9 @@ def normalise(location: Location) -> str:
     """A local path or `file://` URL as an absolute path; any other URL with a lower-case scheme."""
     url = os.fspath(location)
     found = _URL.match(url)
-    if not found:
-        return os.path.abspath(os.path.expanduser(url))
-    protocol, host, rest = found[1].lower(), found[2], found[3]
-    if protocol in ("file", "local"):
-        return os.path.abspath(rest if host == "localhost" else host + rest)
-    return f"{protocol}://{host}{rest}"
+    if not found or found[1].lower() in ("file", "local"):
+        return local_path(url)
+    return f"{found[1].lower()}://{found[2]}{found[3]}"
 
 
 def is_chained(url: str) -> bool:

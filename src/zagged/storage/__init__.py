@@ -10,7 +10,7 @@ from typing import Any
 
 from zagged.storage.base import Storage
 from zagged.storage.bucket_options import STORES
-from zagged.storage.local import LocalStorage
+from zagged.storage.local import LocalStorage, local_path
 from zagged.storage.memory import MemoryStorage
 from zagged.storage.options import refuse_unknown
 
@@ -34,7 +34,7 @@ def open_storage(location: Location, options: Mapping[str, Any] | None = None) -
     if schemes == ["memory"]:
         storage = MemoryStorage.named(url + secrets.token_hex(8) if url == "memory://" else url)
     elif schemes in ([], ["file"]):
-        storage = LocalStorage(os.path.expanduser(url.partition("://")[2] if schemes else url))
+        storage = LocalStorage(local_path(url))
     else:
         return _storage_class(schemes)(url, options)
     refuse_unknown(storage.url, options)
