@@ -96,6 +96,14 @@ def test_a_file_is_a_path_or_a_name_and_bytes(arguments):
         File(*arguments)
 
 
+def test_masked_cells_of_gray_images_and_bytes_become_the_fill_value(ds):
+    ds.create_tensor("gray", kind="image.gray", fill_value=255)
+    ds.create_tensor("bytes", kind="bytes", fill_value=255)
+    pixels = np.ma.masked_equal(np.array([[[9, 9, 9], [9, 0, 9]]], "u1"), 0)
+    ds.append({"gray": pixels, "bytes": pixels[0, 1]})
+    assert ds["gray"][0].tolist() == [[9, 255]] and ds["bytes"][0] == b"\t\xff\t"
+
+
 def test_updates_convert_channels_like_appends(ds):
     rgba = noise(6, 8, 4)
     colour, mono = ds.create_tensor("c", kind="image.rgb"), ds.create_tensor("m", kind="image.gray")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from zagged.engine.casting import cast
 from zagged.engine.kinds.base import Encoded, Kind
 from zagged.engine.kinds.checks import fixed_schema
 from zagged.format.schema import Schema
@@ -30,6 +31,8 @@ class Bytes(Kind):
                 "a bytes sample is bytes, a 1-d uint8 array or a zagged.File, "
                 f"not {type(value).__name__}"
             )
+        if isinstance(value, np.ma.MaskedArray):
+            value = cast(value, _DTYPE, schema.fill_value)
         return self.inspect(bytes(value), schema)
 
     def inspect(self, data: bytes, schema: Schema) -> Encoded:

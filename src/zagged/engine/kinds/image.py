@@ -165,6 +165,8 @@ def _luma(rgb: np.ndarray) -> np.ndarray:
         total: Any = sum(band[..., i].astype(work) * weight for i, weight in enumerate(_LUMA))
         rounded = total / 65536 if rgb.dtype.kind == "f" else (total + 32768) // 65536
         gray[:, top : top + rows, :, 0] = rounded
+    if np.ma.is_masked(rgb):
+        return np.ma.MaskedArray(gray, np.ma.getmaskarray(rgb).any(axis=-1, keepdims=True))
     return gray
 
 
