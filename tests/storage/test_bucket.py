@@ -6,7 +6,7 @@ import pytest
 
 from tests.storage.helpers import names
 from tests.storage.loopback import WebServer
-from zagged.errors import ReadOnlyError
+from zagged.errors import ReadOnlyError, StorageError
 from zagged.storage import bucket as bucket_module
 from zagged.storage import open_storage
 from zagged.storage.bucket_options import settings
@@ -159,3 +159,15 @@ def test_an_aws_profile_gives_keys_and_region(tmp_path, monkeypatch):
     assert config == {"access_key_id": "id", "secret_access_key": "a%b", "region": "eu-west-2"}
     with pytest.raises(ValueError, match="'sso' holds no access key"):
         settings("s3://b", {"profile": "sso"})
+
+
+def test_settings_that_obstore_panics_on_raise_ordinary_errors(minio):
+    url, options = minio.location()
+    for endpoint in (minio.endpoint.removeprefix("http://"), minio.endpoint + " "):
+        with pytest.raises(ValueError, match="Write the endpoint as"):
+            open_storage(url, options | {"endpoint_url": endpoint})
+    with pytest.raises(ValueError, match="Write a bucket's URL as"):
+        open_storage("s3://my bucket/a", options)
+    for name in ("key", "token"):
+        with pytest.raises(StorageError, match="line break"):
+            open_storage(url, options | {name: "from-a-file\n"}).read_root()

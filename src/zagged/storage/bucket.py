@@ -130,7 +130,15 @@ class BucketStorage(RemoteStorage):
 
     def _call(self, function: str, *arguments: Any, **keywords: Any) -> Any:
         module, store = self._clients.get(self._connect)
-        return getattr(module, function)(store, *arguments, **keywords)
+        try:
+            return getattr(module, function)(store, *arguments, **keywords)
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # no `except Exception` would catch it
+                raise
+        raise StorageError(
+            f"Cannot make a request to {self.url}. Check its endpoint, region and credentials "
+            "for stray characters, such as a line break."
+        )
 
     def _read(self, function: str, name: str, **keywords: Any) -> Any:
         """None if a range starts past the object's end."""

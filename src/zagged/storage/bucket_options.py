@@ -5,6 +5,7 @@ from __future__ import annotations
 import configparser
 import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -81,11 +82,14 @@ def settings(url: str, options: Mapping[str, Any]) -> Settings:
             name, _, value = part.partition("=")
             if name in _CONNECTION_STRING:
                 config.setdefault(_CONNECTION_STRING[name], value)
-    if not bucket or ":" in bucket or "@" in bucket or "?" in path:
+    if not re.fullmatch(r"[\w.$-]+", bucket, re.ASCII) or "?" in path:
         raise ValueError(
             f"Write a bucket's URL as {scheme}://bucket/folder; credentials go in storage_options."
         )
-    if _endpoint(store, config).startswith("http://"):
+    endpoint = _endpoint(store, config)
+    if endpoint and not re.fullmatch(r"https?://\S+", endpoint, re.IGNORECASE):
+        raise ValueError("Write the endpoint as https://host or http://host:port, with no spaces.")
+    if endpoint.startswith("http://"):
         client.setdefault("allow_http", True)
     arguments = {"config": config, "client_options": client, "credential_provider": provider}
     return Settings(store, bucket, arguments | {"prefix": prefix.strip("/") or None})
