@@ -164,3 +164,9 @@ def test_a_partitioned_table_keeps_the_columns_in_its_folders_names(repo, tmp_pa
 def test_an_upsert_says_that_it_dropped_lines_with_a_repeated_key(repo, tmp_path):
     ds, report = imported(repo, saved(tmp_path, "id,n\n1,2\n1,3\n"), key="id", upsert=True)
     assert list(ds["n"]) == [3] and "the same key" in report.notes[0]
+
+
+def test_a_missing_number_is_missing_with_any_count_of_decimals(repo, tmp_path):
+    text = "a;b\n-999,0;-99,90\n-999;-99,9\n-999,5;-99\n"
+    ds, _ = imported(repo, saved(tmp_path, text), missing=["-999", "-99.9"])
+    assert (list(ds["a"]), list(ds["b"])) == ([None, None, -999.5], [None, None, -99])

@@ -55,7 +55,13 @@ _DETAILS = {
 def without_missing(cells: pa.Array, options: Options, usual: bool) -> pa.Array:
     """Null where a cell is empty or says that it is, with the `usual` words or the caller's."""
     words = ["", *options.missing, *MISSING * usual]
-    return pc.if_else(pc.is_in(cells, pa.array(words, cells.type)), None, cells)
+    gaps = pc.is_in(cells, pa.array(words, cells.type))
+    for word in options.missing if usual else ():  # -999 is also -999.0
+        mark = "[" + ".,".replace(options.thousands or " ", "") + "]"
+        if number := re.fullmatch(rf"(-?\d+)(?:{mark}(\d*?)0*)?", word):
+            rest = f"{mark}{number[2]}0*" if number[2] else f"({mark}0*)?"
+            gaps = pc.or_(gaps, pc.match_substring_regex(cells, f"^{number[1]}{rest}$"))
+    return pc.if_else(gaps, None, cells)
 
 
 def ungrouped(cells: pa.Array, options: Options) -> pa.Array:
