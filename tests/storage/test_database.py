@@ -187,3 +187,12 @@ def test_a_sqlite_file_shrinks_when_objects_are_deleted(tmp_path):
 def test_the_usual_sqlite_urls_name_the_same_file(tmp_path, monkeypatch, form):
     monkeypatch.chdir(tmp_path)
     assert open_storage("sqlite:" + form.format(tmp_path)).url == f"sqlite://{tmp_path}/a.db"
+
+
+def test_postgresqls_public_url_keeps_the_address_and_drops_the_login(postgres):
+    address = f"postgresql:///postgres?host=127.0.0.1&port={postgres.port}"
+    storage = open_storage(f"{address}&table=addressed&user=postgres&password={postgres.password}")
+    assert storage.url == f"{address}&table=addressed"
+    storage.create("a", b"data")
+    login = {"user": "postgres", "password": postgres.password}
+    assert open_storage(storage.url, login).get("a") == b"data"

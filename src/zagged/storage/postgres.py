@@ -20,6 +20,7 @@ from zagged.support.extras import require
 CONNECTIONS = 4  # per storage and process
 DEFAULT_TABLE = "zagged"
 
+_ADDRESS = ("host", "hostaddr", "port", "dbname", "service")
 _TIME_OR_SIZE = ("57014", "25P04", "54000", "53200")  # SQLSTATE codes
 _PASSING = ("08", "40", "53300", "55P03", "57P")
 
@@ -62,7 +63,10 @@ class Postgres(KeyValues):
         self._table = ".".join(f'"{part}"' for part in table.split("."))
         self._lock_space = _lock_number(table.rpartition(".")[2].encode())
         self._pools: PerProcess[_Pool] = PerProcess()
-        self.url = public(base) + ("" if table == DEFAULT_TABLE else f"?table={table}")
+        # Shards name the repository by this URL, so it must lead to the same server.
+        kept = [part for part in query.split("&") if part.partition("=")[0] in _ADDRESS]
+        kept += [] if table == DEFAULT_TABLE else [f"table={table}"]
+        self.url = f"{public(base)}?{'&'.join(kept)}".removesuffix("?")
 
     def read(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
         query = f"SELECT key, value FROM {self._table} WHERE key >= %b AND key < %b ORDER BY key"
