@@ -62,7 +62,9 @@ class WebStorage(PublishedStorage):
         raise self._read_only()
 
     def list(self, prefix: str) -> Iterator[ObjectInfo]:
-        raise StorageError(f"Cannot list {self.url}: a web server has no listing.")
+        raise StorageError(
+            f"Cannot list {self.url}: a web server has no listing, and can only be read."
+        )
 
     def delete(self, names: Iterable[str]) -> None:
         raise self._read_only()
