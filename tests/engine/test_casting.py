@@ -276,3 +276,17 @@ def test_lists_that_are_no_array_say_why(ds):
         for rows in ({"x": [value]}, [{"x": value}]):
             with pytest.raises(ValueError, match=rf"^x\b.*{message}"):
                 ds.extend(rows)
+
+
+@pytest.mark.parametrize("wrap", [lambda c: c, lambda c: pd.Series(c, dtype=pd.ArrowDtype(c.type))])
+@pytest.mark.parametrize("rows", [[{"n": 2**60 + 1}, {"n": None}], [[2**60 + 1, None], None]])
+def test_a_null_in_a_nested_column_turns_no_integer_into_a_float(ds, wrap, rows):
+    ds.create_tensor("x", kind="json")
+    ds.extend({"x": wrap(pa.array(rows))})
+    assert list(ds["x"]) == rows
+
+
+def test_the_items_of_a_frame_are_its_rows(ds):
+    ds.create_tensor("x", sequence="item")
+    ds.append({"x": pd.DataFrame([[5, 6], [7, 8]])})
+    assert ds["x"][0].stack().tolist() == [[5, 6], [7, 8]]

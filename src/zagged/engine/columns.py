@@ -103,8 +103,8 @@ def column_of(name: str, values: Any) -> Any:
             raise TypeError(f"{name}: extend takes a value per row, not one value")
         if np.isnan(values.shape).any():
             raise ValueError(f"{name}: its shape is unknown. Call compute_chunk_sizes() first.")
-        return values
-    if isinstance(values, str | bytes | Mapping | set) or not np.iterable(values):
+        return np.asarray(values) if isinstance(values, np.matrix) else values
+    if isinstance(values, str | bytes | Mapping | set | frozenset) or not np.iterable(values):
         raise TypeError(f"{name}: extend takes a value per row, not one {type(values).__name__}")
     return list(values) if isinstance(values, list | tuple) else iter(values)
 

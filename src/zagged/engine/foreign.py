@@ -30,6 +30,8 @@ def known_values(column: Any) -> tuple[Any, np.ndarray | None]:
 
     NaN and NaT in a column of NumPy's numbers or times are values.
     """
+    if getattr(getattr(getattr(column, "dtype", None), "pyarrow_dtype", None), "num_fields", 0):
+        column = require("pyarrow", "arrow").array(column)  # pandas' lists and structs
     if type(column).__module__.startswith("awkward."):
         ak = require("awkward", "arrow")
         missing = ak.is_none(column).to_numpy()
@@ -52,12 +54,12 @@ def _is_numpys(dtype: Any) -> bool:
 
 
 def _of_arrow(column: Any) -> Any:
-    return column.to_pylist() if _holds_nulls(column) else column.to_numpy(zero_copy_only=False)
+    return column.to_numpy(zero_copy_only=False) if _is_dense(column) else column.to_pylist()
 
 
-def _holds_nulls(column: Any) -> bool:
-    """Whether an Arrow array of lists has a null at any depth."""
+def _is_dense(column: Any) -> bool:
+    """Whether an Arrow array holds only cells or lists of them, with no null at any depth."""
     compute = require("pyarrow.compute", "arrow")
     while column.type.num_fields and hasattr(column.type, "value_type") and not column.null_count:
         column = compute.list_flatten(column)
-    return bool(column.null_count)
+    return not column.null_count and not column.type.num_fields

@@ -210,9 +210,11 @@ def prepare_one(kind: Kind, schema: Schema) -> Callable[[Any], Any]:
 def _items(row: Any, label: Label, i: int) -> list[Any]:
     if is_lazy(row) and len(row.shape) > 1:
         return [row[item] for item in range(row.shape[0])]
+    if hasattr(row, "isna") and row.ndim == 2:  # a frame iterates over the names of its columns
+        row = as_array(row)
     if isinstance(row, np.ma.MaskedArray) and row.ndim:
         return [row[item, ...] for item in range(len(row))]
-    if isinstance(row, str | bytes | Mapping | set) or not np.iterable(row):
+    if isinstance(row, str | bytes | Mapping | set | frozenset) or not np.iterable(row):
         raise TypeError(f"{label(i)}: a row of a sequence is a list of items, not {row!r:.40}")
     return list(map(copy.deepcopy, row)) if isinstance(row, Iterator) else list(row)
 
