@@ -8,6 +8,7 @@ import pytest
 
 import zagged
 from tests.links.sites import make_site, tar_of
+from tests.storage.helpers import forked
 from zagged.api.batches import AHEAD, shuffled
 
 ROWS = 103
@@ -170,3 +171,16 @@ def test_a_dataloader_with_two_workers(request, minio, start):
         ([3 * i, 3 * i + 1, 3 * i + 2], b"%d" % i, b"%d" % i) for i in range(24)
     ]
     assert ds[7]["s3"] == ds[7]["web"] == b"7"
+
+
+def test_batches_that_were_begun_before_a_fork_raise_in_the_child(ds):
+    begun, fresh = ds.batches(10), ds.batches(10)
+    next(begun)
+
+    def child(_):
+        with pytest.raises(RuntimeError, match="before a fork"):
+            next(begun)
+        return len(list(fresh))
+
+    assert forked(child) == [11]
+    assert len(list(begun)) == 10

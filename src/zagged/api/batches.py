@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import operator
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -108,13 +110,19 @@ def batches(
 def _prefetched(read: Callable[[Any], Any], keys: Iterator[Any]) -> Generator[Any]:
     threads = ThreadPoolExecutor(AHEAD, "zagged-batches")
     ahead: deque[Future[Any]] = deque()
+    process = os.getpid()
     try:
-        for key in keys:
-            ahead.append(threads.submit(read, key))
-            if len(ahead) > AHEAD:
-                yield ahead.popleft().result()
-        while ahead:
+        while True:
+            ahead.extend(threads.submit(read, key) for key in islice(keys, AHEAD + 1 - len(ahead)))
+            if not ahead:
+                return
             yield ahead.popleft().result()
+            if os.getpid() != process:
+                raise RuntimeError(
+                    "These batches were begun before a fork, and their threads stayed behind. "
+                    "Call batches() in the process that reads them."
+                )
     finally:
         # The garbage collector may run this on one of those threads, which can't wait for itself.
-        threads.shutdown(wait=False, cancel_futures=True)
+        if os.getpid() == process:
+            threads.shutdown(wait=False, cancel_futures=True)
