@@ -193,3 +193,21 @@ def test_no_credential_is_written(web, tmp_path):
     options = {"headers": {"Authorization": "hunter2"}}
     shard = shards.from_file(f"{web.url}/a", tmp_path / "a", storage_options=options)
     assert shard.load() == b"a" and "hunter2" not in Path(shard.uri).read_text() + repr(shard)
+
+
+MASKED = np.ma.array([1, 2], mask=[False, True])
+
+
+@pytest.mark.parametrize(
+    ("data", "format", "message"),
+    [
+        ({"a": MASKED}, "safetensors", "unmasked"),
+        ([MASKED, MASKED], "numpy", "unmasked"),
+        ([{1: "a", "1": "b"}], None, "the same in JSON"),
+        ({"a": ARRAY}, None, "'safetensors' for a dict of arrays"),
+    ],
+)
+def test_data_that_a_format_would_lose_is_refused(tmp_path, data, format, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        shards.save(data, tmp_path / "a", format)
+    assert os.listdir(tmp_path) == []

@@ -74,7 +74,25 @@ def format_of_value(data: Any) -> str:
 
 
 def _save_json(data: Any, file: BinaryIO) -> None:
-    file.write(json.dumps(data).encode())
+    try:
+        text = json.dumps(data)
+    except TypeError as error:
+        raise TypeError(
+            f"{error}. Pass another format, such as 'safetensors' for a dict of arrays or 'pickle'."
+        ) from None
+    json.loads(text, object_pairs_hook=_check_keys)
+    file.write(text.encode())
+
+
+def _check_keys(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("Two keys, such as 1 and '1', are the same in JSON. Use format='yaml'.")
+
+
+def _unmasked(data: Any) -> np.ndarray:
+    if np.ma.is_masked(np.ma.asanyarray(data)):
+        raise TypeError("This format holds unmasked arrays only. Call filled(), or use 'pickle'.")
+    return np.asarray(data)
 
 
 def _save_yaml(data: Any, file: BinaryIO) -> None:
@@ -86,9 +104,9 @@ def _save_yaml(data: Any, file: BinaryIO) -> None:
 
 
 def _save_numpy(data: Any, file: BinaryIO) -> None:
-    if isinstance(data, Mapping) or np.ma.is_masked(data):
-        raise TypeError("The numpy format holds one unmasked array. For several, use safetensors.")
-    np.save(file, data, allow_pickle=False)
+    if isinstance(data, Mapping):
+        raise TypeError("The numpy format holds one array. For several, use safetensors.")
+    np.save(file, _unmasked(data), allow_pickle=False)
 
 
 def _load_numpy(file: BinaryIO) -> Any:
@@ -100,7 +118,7 @@ def _save_safetensors(data: Any, file: BinaryIO) -> None:
     if not isinstance(data, Mapping):
         raise TypeError(f"safetensors holds a dict of arrays, not a {type(data).__name__}.")
     # It writes an array's memory as it lies, whatever the strides.
-    arrays = {name: np.asarray(array, order="C") for name, array in data.items()}
+    arrays = {name: np.asarray(_unmasked(array), order="C") for name, array in data.items()}
     file.write(require("safetensors.numpy", "shards").save(arrays))
 
 
