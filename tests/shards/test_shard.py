@@ -211,3 +211,9 @@ def test_data_that_a_format_would_lose_is_refused(tmp_path, data, format, messag
     with pytest.raises((TypeError, ValueError), match=message):
         shards.save(data, tmp_path / "a", format)
     assert os.listdir(tmp_path) == []
+
+
+def test_options_reach_torch(tmp_path):
+    torch = pytest.importorskip("torch")
+    shard = shards.save(torch.ones(2), tmp_path / "a", "torch")
+    assert shard.load(allow_pickle=True, map_location="meta").device.type == "meta"

@@ -155,7 +155,7 @@ FORMATS.update(
     pickle=Format(pickle.dump, pickle.load, (".pkl", ".pickle"), runs_code=True),
     torch=Format(
         lambda data, file: _torch().save(data, file),
-        lambda file: _torch().load(file, weights_only=False),
+        lambda file, **options: _torch().load(file, **{"weights_only": False} | options),
         (".pt", ".pth"),
         runs_code=True,
     ),
