@@ -10,6 +10,7 @@ import pytest
 
 from zagged import shards
 from zagged.errors import CorruptionError, ExistsError, FormatError, LinkError
+from zagged.links import files
 from zagged.shards.formats import FORMATS
 
 ARRAY = np.arange(12, dtype="f4").reshape(3, 4).T
@@ -217,3 +218,13 @@ def test_options_reach_torch(tmp_path):
     torch = pytest.importorskip("torch")
     shard = shards.save(torch.ones(2), tmp_path / "a", "torch")
     assert shard.load(allow_pickle=True, map_location="meta").device.type == "meta"
+
+
+def test_saving_to_a_folder_fails_before_any_data_is_written(writable):
+    writable.put("job/a", b"")
+    for name in ("job", "job/"):
+        with pytest.raises((ExistsError, ValueError)):
+            shards.save(
+                1, f"{writable.url}/{name}", overwrite=True, storage_options=writable.options
+            )
+    assert files.walk(writable.url, writable.options) == ["job/a"]

@@ -75,6 +75,8 @@ def _split(url: str) -> tuple[str, str]:
 
 def location(target: str, uri: str | None) -> str:
     """`target` as the descriptor at `uri` names it: relative, if they share a folder or bucket."""
+    if uri and uri.endswith("/"):
+        raise ValueError(f"{shown(uri)} names a folder. A shard needs a name in it.")
     if uri and scheme(uri) and _split(target)[0] != _split(uri)[0]:
         raise ValueError(
             f"The descriptor {shown(uri)} can name only what is in its own bucket or on its own "

@@ -203,7 +203,7 @@ def save(
         raise ValueError(f"Data can't be saved in the format {format!r}.")
     url = uri + known.suffixes[0]
     described = Descriptor(VERSION, format, location(url, uri))
-    if not overwrite and files.exists(uri, storage_options):
+    if (files.is_folder if overwrite else files.exists)(uri, storage_options):
         raise already_there(uri)
     with files.open_file(url, "wb" if overwrite else "xb", storage_options) as file:
         known.save(data, file)
