@@ -189,3 +189,9 @@ def test_a_reset_writer_keeps_its_earlier_shards(tmp_path, overwrite):
     writer.write("new", b"")
     writer.close()
     assert names_in(writer) == [["new"]] and list(members_of(tmp_path / "a0.tar")) == ["old"]
+
+
+@pytest.mark.parametrize("name", ["d-{}.tar", "d-{:06d}.tar", "d-{i:04}.tar"])
+def test_a_placeholder_in_braces_does_not_give_one_large_shard(tmp_path, name):
+    with pytest.raises(ValueError, match="not in braces"):
+        TarWriter(tmp_path / name)

@@ -43,6 +43,8 @@ class _Pattern:
                 f"The name in {shown(url)} may have one placeholder, such as %d or %06d. "
                 "Write any other % as %%."
             )
+        if re.search(r"\{(\w*:\d*d?)?\}", rest):
+            raise ValueError(f"Write the placeholder in {shown(url)} as %d or %06d, not in braces.")
         if self._name.lower().endswith((".bz2", ".xz", ".zst", ".zip")):
             raise ValueError(f"{shown(url)}: shards are written as .tar, .tar.gz or .tgz only.")
         self.numbered = placeholders == 1
