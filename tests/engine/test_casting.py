@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import xarray as xr
 
 import zagged
 from tests.engine.helpers import TEXT, filled, plain, same
@@ -290,3 +291,27 @@ def test_the_items_of_a_frame_are_its_rows(ds):
     ds.create_tensor("x", sequence="item")
     ds.append({"x": pd.DataFrame([[5, 6], [7, 8]])})
     assert ds["x"][0].stack().tolist() == [[5, 6], [7, 8]]
+
+
+@pytest.mark.parametrize(
+    "options", [{"dims": {"y": None, "x": 2}}, {"dims": {"x": None}, "sequence": "y"}]
+)
+def test_axes_of_xarray_objects_are_matched_by_name(ds, options):
+    values = np.arange(8).reshape(2, 2, 2)
+    turned = xr.DataArray(values, dims=("sample", "y", "x")).transpose("x", "y", "sample")
+    tensor = ds.create_tensor("t", **options)
+    ds.extend({"t": turned})
+    ds.append({"t": turned[..., 0]})
+    ds.append({"t": np.zeros((2, 2), int)})
+    tensor[3, :] = turned[..., 1]
+    assert np.asarray(tensor).tolist() == 2 * values.tolist()
+
+
+def test_an_index_or_a_coordinate_fills_the_tensor_of_its_name(ds):
+    for name in ("station", "depth"):
+        ds.create_tensor(name)
+    ds.extend(
+        pd.DataFrame({"station": [7], "other": [0], "depth": [1]}).set_index(["station", "other"])
+    )
+    ds.extend(xr.Dataset({"depth": ("cast", [2])}, {"station": ("cast", [8]), "cast": [0]}))
+    assert np.asarray(ds["station"]).tolist() == [7, 8]

@@ -303,8 +303,12 @@ class Dataset(Handle):
             derived = {node.name for node in self._tree.tensors(self.path) if node.schema.derived}
             tensors = {name: t for name, t in columns.tensors.items() if name not in derived}
             columns = tensors or itertools.repeat({}, len(columns))
-        elif not isinstance(columns, Mapping) and (table := table_columns(columns)) is not None:
-            columns = table
+        elif not isinstance(columns, dict | list):
+            wanted = {
+                node.name for node in self._tree.tensors(self.path) if not node.schema.derived
+            }
+            table = table_columns(columns, self.row_dim, wanted)
+            columns = columns if table is None else table
         if isinstance(columns, Mapping):
             return {name: unwrapped(values) for name, values in columns.items()}
         return columns

@@ -15,6 +15,7 @@ from zagged.engine.arithmetic import per_row, trimmed
 from zagged.engine.casting import CELLS, as_array, labelled
 from zagged.engine.columns import WINDOW, batches_of, column_of, taken
 from zagged.engine.edits import column_for, updating, writable_tensor
+from zagged.engine.foreign import in_order
 from zagged.engine.indexing import RowKey, split_key
 from zagged.engine.payloads import linked
 from zagged.engine.prepare import Streamed, is_lazy, prepare
@@ -42,6 +43,7 @@ def assign(workspace: Workspace, path: str, key: Any, value: Any) -> None:
             picked = split_key(key, reader.rows, reader.rank)
         except IndexError as error:
             raise labelled(error, path) from None
+        value = in_order(value, reader.schema, reader.dataset.row_dim)
         if picked.position is None:
             value = _unboxed(path, value)
         elif isinstance(value, TensorReader):

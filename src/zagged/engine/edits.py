@@ -14,6 +14,7 @@ from zagged.engine.columns import LEFT_OUT, WINDOW, Columns, batches_of, taken
 from zagged.engine.copies import Copy, widened
 from zagged.engine.derived import follow
 from zagged.engine.dimensions import check_dimensions, ragged_uses, reshaped
+from zagged.engine.foreign import in_order
 from zagged.engine.prepare import Batch, prepare
 from zagged.engine.reader import TensorReader
 from zagged.engine.rows import Rows, as_positions
@@ -194,8 +195,10 @@ def replace_changed(workspace: Workspace, path: str, ids: np.ndarray, values: An
 def column_for(workspace: Workspace, path: str, values: Any) -> Any:
     """Values as a column for the tensor at `path`, inside `atomic`."""
     node = writable_tensor(workspace, path)
-    if not isinstance(values, TensorReader):
+    if isinstance(values, list | np.ndarray):
         return values
+    if not isinstance(values, TensorReader):
+        return in_order(values, node.schema, workspace.require(node.parent, "dataset").row_dim)
     try:
         schema = widened(node, values)
     except (ValueError, TypeError) as error:

@@ -5,24 +5,44 @@ Their own conversions turn integers into floats to make room for a missing value
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
+from zagged.format.schema import Schema
 from zagged.support.extras import require
 
 
-def table_columns(table: Any) -> dict[Any, Any] | None:
-    """The columns of a pandas or Arrow table; None for anything else."""
+def table_columns(table: Any, row_dim: str, wanted: Container[Any]) -> dict[Any, Any] | None:
+    """The columns of a pandas or Arrow table or an xarray Dataset; None for anything else.
+
+    Levels of the index and coordinates along the rows count if their names are `wanted`.
+    """
+    if hasattr(table, "data_vars"):
+        dims = {row_dim} & set(table.dims) or {d for v in table.values() for d in v.dims[:1]}
+        labels = {n: v for n, v in table.coords.items() if n in wanted and dims & set(v.dims)}
+        return dict(table.data_vars) | labels
     if hasattr(table, "column_names"):
-        pairs = list(zip(table.column_names, table.columns, strict=True))
+        pairs, labels = list(zip(table.column_names, table.columns, strict=True)), {}
     elif hasattr(table, "columns") and hasattr(table, "items"):
         pairs = list(table.items())
+        labels = {n: table.index.get_level_values(n) for n in table.index.names if n in wanted}
     else:
         return None
     if len(dict(pairs)) < len(pairs):
         raise ValueError("The table has two columns of one name. Rename or drop one.")
-    return dict(pairs)
+    return labels | dict(pairs)
+
+
+def in_order(value: Any, schema: Schema, first: str | None = None) -> Any:
+    """An xarray object with the axes that it names as the tensor does in the tensor's order."""
+    if not hasattr(value, "chunksizes") or not hasattr(value, "shape"):
+        return value
+    names = [d for d in (schema.sequence, *dict(schema.dims or ())) if d in value.dims]
+    shared = iter(names)
+    order = [next(shared) if dim in names else dim for dim in value.dims]
+    return value.transpose(*sorted(order, key=lambda dim: dim != first))
 
 
 def known_values(column: Any) -> tuple[Any, np.ndarray | None]:

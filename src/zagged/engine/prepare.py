@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from zagged.engine.casting import as_array, cast, common_dtype, labelled
+from zagged.engine.foreign import in_order
 from zagged.engine.kinds import Encoded, File, Kind, get_kind
 from zagged.engine.samples import Samples
 from zagged.engine.strings import encode_strings
@@ -64,7 +65,10 @@ def prepare(
     """The samples of these rows, and the schema with whatever they showed of it."""
     if not schema.sequence:
         return prepare_pieces(name, schema, values, links, label, lossless)
-    rows = [None if row is None else _items(row, label, i) for i, row in enumerate(values)]
+    rows = [
+        None if row is None else _items(in_order(row, schema, schema.sequence), label, i)
+        for i, row in enumerate(values)
+    ]
     counts = np.array([0 if row is None else len(row) for row in rows], np.int64)
     ends = boundaries(counts)
 
@@ -302,6 +306,7 @@ def _item(kind: Kind, schema: Schema, value: Any) -> Any:
     if not kind.opaque and (is_lazy(value) or isinstance(value, np.memmap)):
         if not all(isinstance(length, int | np.integer) for length in value.shape):
             raise ValueError(f"a sample needs a known shape, not {value.shape}")
+        value = in_order(value, schema)
         if value.dtype.kind not in "OUT" and is_tiled(schema, value.shape, value.dtype.itemsize):
             source = kind.prepare_lazy(value, schema)
             return Streamed(source, tuple(source.shape), source.dtype)
