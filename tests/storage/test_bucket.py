@@ -169,5 +169,8 @@ def test_settings_that_obstore_panics_on_raise_ordinary_errors(minio):
     with pytest.raises(ValueError, match="Write a bucket's URL as"):
         open_storage("s3://my bucket/a", options)
     for name in ("key", "token"):
+        storage = open_storage(url, options | {name: "from-a-file\n"})
         with pytest.raises(StorageError, match="line break"):
-            open_storage(url, options | {name: "from-a-file\n"}).read_root()
+            storage.read_root()
+        with pytest.raises(StorageError, match="line break"):
+            names(storage)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import Any
@@ -15,7 +15,7 @@ from zagged.storage.bucket_options import settings
 from zagged.storage.failures import TransientError, refused, status_failure, summary, unreachable
 from zagged.storage.forks import PerProcess
 from zagged.storage.obstore_runtime import obstore
-from zagged.storage.remote import ENDLESS, RemoteStorage
+from zagged.storage.remote import ENDLESS, RemoteStorage, T
 
 PROBE = "conditions"  # an object that exists only to be the target of writes that must fail
 
@@ -130,8 +130,11 @@ class BucketStorage(RemoteStorage):
 
     def _call(self, function: str, *arguments: Any, **keywords: Any) -> Any:
         module, store = self._clients.get(self._connect)
+        return getattr(module, function)(store, *arguments, **keywords)
+
+    def _attempt(self, request: Callable[[], T]) -> T:
         try:
-            return getattr(module, function)(store, *arguments, **keywords)
+            return super()._attempt(request)
         except BaseException as error:
             if type(error).__name__ != "PanicException":  # no `except Exception` would catch it
                 raise
