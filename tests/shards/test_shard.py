@@ -228,3 +228,8 @@ def test_saving_to_a_folder_fails_before_any_data_is_written(writable):
                 1, f"{writable.url}/{name}", overwrite=True, storage_options=writable.options
             )
     assert files.walk(writable.url, writable.options) == ["job/a"]
+
+
+def test_an_array_of_records_comes_back(tmp_path):
+    records = np.array([(1, 2.5)], [("a", "i4"), ("b", "f8")])
+    np.testing.assert_array_equal(shards.save(records, tmp_path / "a").load(), records, strict=True)

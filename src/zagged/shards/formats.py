@@ -90,7 +90,7 @@ def _check_keys(pairs: list[tuple[str, Any]]) -> None:
 
 
 def _unmasked(data: Any) -> np.ndarray:
-    if np.ma.is_masked(np.ma.asanyarray(data)):
+    if any(map(np.ma.is_masked, data if isinstance(data, list | tuple) else [data])):
         raise TypeError("This format holds unmasked arrays only. Call filled(), or use 'pickle'.")
     return np.asarray(data)
 
