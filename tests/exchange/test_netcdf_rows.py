@@ -2,6 +2,7 @@
 
 import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -282,3 +283,15 @@ def test_a_file_that_is_cut_off_anywhere_is_refused(nc, format, length):
         nc.write_bytes(whole[:size])
         with pytest.raises(ValueError, match=r"source\.nc: it is (cut off|not netCDF)"):
             imported(nc)
+
+
+def test_the_gaps_of_nullable_pandas_columns_stay_missing():
+    noon = pd.to_datetime(["2024-01-01 12:00", None]).tz_localize("Europe/Oslo")
+    columns = {"n": [7, None], "ok": [True, None], "x": [0.5, None]}
+    table = pd.DataFrame({name: pd.array(values) for name, values in columns.items()})
+    repo = imported(table.set_index(noon.rename("time")).to_xarray(), rows="time")[0]
+    found = opened(repo)
+    np.testing.assert_array_equal([found.n, found.ok, found.x], [[7, NAN], [1, NAN], [0.5, NAN]])
+    np.testing.assert_array_equal(found.time, np.array(["2024-01-01T11", "NaT"], "M8[s]"))
+    big = xr.Dataset({"id": ("row", pd.array([2**62 + 1, None]))})
+    assert dataset_of(big, rows="row")["id"][0] == 2**62 + 1

@@ -8,7 +8,9 @@ import numpy as np
 import xarray as xr
 
 from zagged.exchange.netcdf.decoding import FILLS, PACKING, decoded_group
-from zagged.exchange.netcdf.variables import TEXT, Group, Region, Variable
+from zagged.exchange.netcdf.variables import TEXT, Group, Region, Variable, blank
+from zagged.format.schema import Schema
+from zagged.store.serving import Served
 
 _RECORDED = (*FILLS, *PACKING, "_Unsigned", "_Encoding", "units", "calendar", "char_dim_name")
 _STORAGE = ("zlib", "complevel", "shuffle")
@@ -39,8 +41,9 @@ def _variable(name: str, source: xr.Variable) -> Variable:
     if source.chunks:
         encoding["chunksizes"] = [max(sizes) for sizes in source.chunks]
     attrs = {key: given[key] for key in _RELATIONS if key in given} | source.attrs
-    numpy = isinstance(source.dtype, np.dtype)
-    dtype = np.dtype(source.dtype if numpy else np.asarray(source[(slice(1),) * source.ndim]).dtype)
+    if not isinstance(source.dtype, np.dtype):
+        source, attrs = _of_pandas(source, attrs)
+    dtype: Any = source.dtype
     dtype = TEXT if dtype.kind in "UT" else dtype.newbyteorder("=")
 
     def read(region: Region) -> np.ndarray:
@@ -53,6 +56,25 @@ def _variable(name: str, source: xr.Variable) -> Variable:
     if dtype.kind == "V":
         raise ValueError(f"{name!r} has the structured dtype {dtype}. Split it into variables.")
     return _integers_again(variable, encoding) if dtype.kind == "f" else variable
+
+
+def _of_pandas(source: xr.Variable, attrs: dict[str, Any]) -> tuple[xr.Variable, dict[str, Any]]:
+    """In a dtype of NumPy. Times become UTC, and missing integers get a fill value."""
+    import pandas as pd
+
+    series = pd.Series(source.data)
+    if isinstance(series.dtype, pd.DatetimeTZDtype):
+        series = series.dt.tz_convert(None)
+    gaps, values = series.isna().to_numpy(), np.asarray(series.dropna())
+    if not gaps.any():
+        return xr.Variable(source.dims, values), attrs
+    fill = np.array(None) if values.dtype.kind == "O" else blank(values.dtype, None)
+    if values.dtype.kind in "biu":
+        fill = Served.of(Schema(dtype=values.dtype.str), padded=True, mask=True).blank
+        attrs = attrs | {"_FillValue": fill[()]}
+    filled = np.full(len(gaps), fill)
+    filled[~gaps] = values
+    return xr.Variable(source.dims, filled), attrs
 
 
 def _integers_again(variable: Variable, encoding: dict[str, Any]) -> Variable:
