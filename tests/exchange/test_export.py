@@ -1,5 +1,6 @@
 """Exports to netCDF and Zarr of datasets that no file gave."""
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -143,3 +144,26 @@ def test_what_cannot_be_exported_is_named(repo, tmp_path, name, options, message
     with pytest.raises(ValueError, match=message):
         zagged.export(repo.snapshot(), tmp_path / name, **options)
     assert [path.name for path in tmp_path.iterdir()] == ["repo.zagged"]
+
+
+def test_netcdf4_reads_values_that_left_their_sources_encoding(tmp_path):
+    packing = {"scale_factor": 0.5, "add_offset": 273.0, "valid_range": np.int8([-100, 100])}
+    days = {"units": "days since 2000-01-01", "valid_max": 90000}
+    variables = {"sst": ("obs", np.int8([2]), packing), "time": ("obs", np.int32([0]), days)}
+    repo = imported(profiles(tmp_path / "in.nc", [1], **variables))[0]
+    with repo.transaction() as tx:
+        tx.dataset()["sst"][0] = [280.3]
+        tx.dataset()["time"][0] = [np.datetime64("2000-01-01T06")]
+    zagged.export(repo.snapshot(), tmp_path / "out.nc")
+    with netCDF4.Dataset(tmp_path / "out.nc") as file:
+        assert file["sst"][:].tolist() == [280.3]
+        assert str(netCDF4.num2date(file["time"][0], file["time"].units)) == "2000-01-01 06:00:00"
+    assert_same_dataset(dataset_of(tmp_path / "out.nc"), repo.snapshot().dataset())
+
+
+def test_times_counted_from_the_year_one_keep_their_units(tmp_path):
+    hours = ("obs", [17067072.0, 17067078.5], {"units": "hours since 1-1-1 00:00:0.0"})
+    repo = imported(profiles(tmp_path / "in.nc", [2], time=hours))[0]
+    zagged.export(repo.snapshot(), tmp_path / "out.nc")
+    with netCDF4.Dataset(tmp_path / "out.nc") as file:
+        assert (file["time"][:].tolist(), file["time"].units) == (hours[1], hours[2]["units"])

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from zagged.engine.casting import cast
 from zagged.exchange.netcdf.decoding import FILLS, PACKING, decoded
 from zagged.exchange.netcdf.variables import Region, Variable, missing, same_values
+from zagged.support.extras import require
 
 UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 EPOCH = "1970-01-01"
+SET_ASIDE = {name: f"source_{name}" for name in ("valid_min", "valid_max", "valid_range")}
 _NAT = np.iinfo(np.int64).min
 
 
@@ -25,6 +30,10 @@ def encoded(variable: Variable) -> Variable:
             return found
     except (ValueError, TypeError, OverflowError, LookupError):
         pass  # values that came later do not suit the first source's encoding
+    if variable.origin.get("encoding", {}).keys() & {*PACKING, "units"}:
+        # Readers would mask the values by limits that were meant for the source's numbers.
+        attrs = {SET_ASIDE.get(name, name): value for name, value in variable.attrs.items()}
+        variable = replace(variable, attrs=attrs)
     return _plainly(variable)
 
 
@@ -82,7 +91,12 @@ def _dating(attrs: dict[str, Any]) -> Callable[[np.ndarray, np.dtype], np.ndarra
     def dates(numbers: np.ndarray) -> np.ndarray:
         return xr.coders.CFDatetimeCoder().decode(xr.Variable("x", numbers, coding)).values
 
-    zero, one = dates(np.array([0, 1]))
+    with warnings.catch_warnings(action="ignore"):
+        start = 0
+        if dates(np.array([0, 1])).dtype.kind != "M":  # as for the year 1, so count from 1970
+            cftime = require("cftime", "netcdf")
+            start = int(cftime.date2num(datetime(1970, 1, 1), *coding.values()))
+        zero, one = dates(np.array([start, start + 1]))
     if not isinstance(zero, np.datetime64):
         raise OverflowError(coding["units"])
 
@@ -91,6 +105,7 @@ def _dating(attrs: dict[str, Any]) -> Callable[[np.ndarray, np.dtype], np.ndarra
         result = np.full(values.shape, np.nan) if dtype.kind == "f" else np.zeros(values.shape, int)
         wanted = values[there]
         whole, rest = np.divmod(wanted - zero, one - zero)
+        whole += start
         found = whole + rest / (one - zero) if dtype.kind == "f" else whole
         # Decoding rounds, so the number that it came from may be a neighbour of the quotient.
         for near in _neighbours(found.copy()) if dtype == "f8" and len(found) else ():
@@ -111,7 +126,7 @@ def _neighbours(numbers: np.ndarray) -> Iterator[np.ndarray]:
 
 def _plainly(variable: Variable) -> Variable:
     dtype, attrs = variable.dtype, variable.attrs
-    if dtype.kind in "cVO":
+    if dtype.kind in "cVO" or (dtype.kind == "m" and np.datetime_data(dtype)[0] in ("Y", "M")):
         raise ValueError(
             f"{variable.name!r} holds {dtype}, for which netCDF has no type. Export to Zarr, or "
             "select the other tensors."
@@ -121,6 +136,8 @@ def _plainly(variable: Variable) -> Variable:
     if dtype.kind in "mM":
         unit = np.datetime_data(dtype)[0]
         unit = unit if unit in UNITS else "ns" if unit in ("ps", "fs", "as") else "s"
+        if dtype.kind == "M":
+            unit = _coarsest_unit(variable)
         exact = np.dtype(f"{dtype.kind}8[{unit}]")
         coding = {"units": UNITS[unit], "dtype": str(exact)}
         if dtype.kind == "M":
@@ -129,7 +146,17 @@ def _plainly(variable: Variable) -> Variable:
                 "calendar": "proleptic_gregorian",
             }
         attrs = attrs | coding | {"_FillValue": np.int64(_NAT)}
-        return variable.mapped(lambda values: values.astype(exact).view("i8"), "i8", attrs=attrs)
+        return variable.mapped(lambda values: cast(values, exact).view("i8"), "i8", attrs=attrs)
     if variable.fill is not None:
         attrs = attrs | {"_FillValue": variable.fill}
     return variable.mapped(np.asarray, "f4" if dtype == "f2" else dtype, attrs=attrs)
+
+
+def _coarsest_unit(times: Variable) -> str:
+    """That holds all of them. Few programs read nanoseconds."""
+    units = list(UNITS)
+    for block in times.blocks():
+        known = block[~np.isnat(block)]
+        while len(units) > 1 and (known.astype(f"M8[{units[0]}]") != known).any():
+            del units[0]
+    return units[0]

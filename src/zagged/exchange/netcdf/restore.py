@@ -14,7 +14,7 @@ from zagged.engine.kinds import get_kind
 from zagged.engine.samples import Samples
 from zagged.exchange.exported import ATTRIBUTE, Exported
 from zagged.exchange.netcdf.cuts import Cut, Values
-from zagged.exchange.netcdf.encoding import EPOCH, UNITS
+from zagged.exchange.netcdf.encoding import EPOCH, SET_ASIDE, UNITS
 from zagged.exchange.netcdf.harmony import Cell
 from zagged.exchange.netcdf.layout import Layout
 from zagged.exchange.netcdf.variables import Group, Variable
@@ -72,6 +72,7 @@ def _layout(group: Group, exported: Exported) -> Layout:
         schema = column.schema(name)
         shown = get_kind(schema.kind).view_attrs(schema)
         attrs = {k: v for k, v in cut.variable.attrs.items() if k not in shown}
+        attrs |= {own: attrs.pop(aside) for own, aside in SET_ASIDE.items() if aside in attrs}
         variable = replace(cut.variable, attrs=attrs, origin=column.origin)
         if schema.dtype and schema.dtype[1] == "M" and variable.dtype == np.int64:
             variable = _dated(variable)
