@@ -155,3 +155,9 @@ def test_complex_numbers_go_to_awkward_but_not_to_arrow():
     assert samples.to_awkward().to_list() == [[1j]]
     with pytest.raises(TypeError, match="to_awkward"):
         samples.to_arrow()
+
+
+def test_reading_cells_one_by_one_does_not_look_at_all_rows_each_time(monkeypatch):
+    samples, calls, bounds = Samples.from_flat(np.arange(6), [1, 2, 3]), [], Samples._bounds
+    monkeypatch.setattr(Samples, "_bounds", lambda self: calls.append(1) or bounds(self))
+    assert [samples[i, -1] for i in range(3)] == [0, 2, 5] and len(calls) <= 1

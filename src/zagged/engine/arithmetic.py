@@ -73,8 +73,7 @@ def trimmed(array: np.ndarray, rank: int) -> np.ndarray:
 def _by_row(
     samples: Samples, ufunc: np.ufunc, inputs: Sequence[Any], out: Samples | None, options: Any
 ) -> Samples:
-    rank = len(samples._largest())
-    columns = [per_row(x, len(samples), rank) for x in inputs]
+    columns = [per_row(x, len(samples), samples._rank) for x in inputs]
     if out is not None and len(out) != len(samples):
         raise ValueError(f"{counted(len(samples), 'result')} cannot go into {len(out):,} rows")
     results = []

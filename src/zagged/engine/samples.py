@@ -103,7 +103,7 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
     def __getitem__(self, key: Any) -> Any:
         if type(key) is int and 0 <= key < len(self):
             return self._one(key)
-        rank = len(self._largest()) if isinstance(key, tuple) else 0
+        rank = self._rank if isinstance(key, tuple) else 0
         picked = split_key(key, Span(len(self)), rank)
         if picked.position is not None:
             return self._part(self._one(picked.position), picked.rest)
@@ -277,6 +277,10 @@ class Samples(NDArrayOperatorsMixin, Sequence[Any]):  # type: ignore[misc]
     def _nested(self) -> bool:
         content = self._content
         return isinstance(content, list) and bool(content) and isinstance(content[0], Samples)
+
+    @cached_property
+    def _rank(self) -> int:
+        return len(self._largest())
 
     @cached_property
     def _ends(self) -> np.ndarray:
