@@ -167,3 +167,28 @@ def test_times_counted_from_the_year_one_keep_their_units(tmp_path):
     zagged.export(repo.snapshot(), tmp_path / "out.nc")
     with netCDF4.Dataset(tmp_path / "out.nc") as file:
         assert (file["time"][:].tolist(), file["time"].units) == (hours[1], hours[2]["units"])
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (["a\0b"], "NUL"),
+        (np.array([1], "m8[M]"), "netCDF has no type"),
+        ([2**64 - 1, None], "64-bit.*Export to Parquet"),
+    ],
+)
+def test_values_that_netcdf_would_change_are_refused(repo, tmp_path, values, message):
+    with repo.transaction() as tx:
+        tx.create_dataset().create_tensor("x", dims={})
+        tx.dataset().extend({"x": values})
+    with pytest.raises(ValueError, match=message):
+        zagged.export(repo.snapshot(), tmp_path / "out.nc")
+
+
+@pytest.mark.parametrize(("name", "options"), TARGETS)
+def test_a_tensor_with_a_scale_factor_comes_back_decoded(repo, tmp_path, name, options):
+    with repo.transaction() as tx:
+        tx.create_dataset().create_tensor("x", "i2", {}, attrs={"scale_factor": 0.5})
+        tx.dataset().extend({"x": [1, None, 4]})
+    zagged.export(repo.snapshot(), tmp_path / name, **options)
+    assert lists(dataset_of(tmp_path / name)["x"]) == [0.5, None, 2]

@@ -7,6 +7,7 @@ from typing import Any
 
 from zagged.api.dataset import Dataset
 from zagged.api.snapshot import Snapshot
+from zagged.engine.casting import LossyCastError
 from zagged.exchange.formats import EXPORTED, FORMATS, MANIFESTS, by_name, module_of
 from zagged.exchange.job import Export
 from zagged.links.urls import Location, normalise, shown
@@ -44,4 +45,10 @@ def run(job: Export) -> list[str]:
     module = module_of(job.format)
     for name in job.options.keys() - set(module.EXPORTS[job.format]):
         raise ValueError(f"{job.spell(name)} does not apply to an export as {job.format!r}.")
-    return module.export(job)
+    try:
+        return module.export(job)
+    except LossyCastError as error:  # a view's own advice is for those who opened a store
+        cause, advice, _ = str(error).partition(" Use store(")
+        if not advice:
+            raise
+        raise LossyCastError(f"{cause} Export to Parquet, or select the other tensors.") from None

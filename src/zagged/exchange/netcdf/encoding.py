@@ -89,14 +89,13 @@ def _dating(attrs: dict[str, Any]) -> Callable[[np.ndarray, np.dtype], np.ndarra
     coding = {name: attrs[name] for name in ("units", "calendar") if name in attrs}
 
     def dates(numbers: np.ndarray) -> np.ndarray:
-        return xr.coders.CFDatetimeCoder().decode(xr.Variable("x", numbers, coding)).values
+        with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
+            return xr.coders.CFDatetimeCoder().decode(xr.Variable("x", numbers, coding)).values
 
-    with warnings.catch_warnings(action="ignore"):
-        start = 0
-        if dates(np.array([0, 1])).dtype.kind != "M":  # as for the year 1, so count from 1970
-            cftime = require("cftime", "netcdf")
-            start = int(cftime.date2num(datetime(1970, 1, 1), *coding.values()))
-        zero, one = dates(np.array([start, start + 1]))
+    start = 0
+    if dates(np.array([0, 1])).dtype.kind != "M":  # as for the year 1, so count from 1970
+        start = int(require("cftime", "netcdf").date2num(datetime(1970, 1, 1), *coding.values()))
+    zero, one = dates(np.array([start, start + 1]))
     if not isinstance(zero, np.datetime64):
         raise OverflowError(coding["units"])
 

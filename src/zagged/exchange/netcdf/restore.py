@@ -91,11 +91,8 @@ class _Restored(Cut):
 
     def __post_init__(self) -> None:
         schema, dtype = self.declared, self.declared.numpy_dtype
-        if (
-            schema.kind == "array"
-            and dtype is not None
-            and _family(dtype) != _family(self.variable.dtype)
-        ):
+        found = self.variable.dtype
+        if schema.kind == "array" and dtype is not None and _family(dtype) != _family(found):
             # Its attributes made readers decode it.
             self.declared = schema.replace(dtype=Cut.schema(self, "x").dtype, fill=None)
 
@@ -164,4 +161,4 @@ def _dated(variable: Variable) -> Variable:
 
 
 def _family(dtype: np.dtype) -> str:
-    return "n" if dtype.kind in "biufc" else dtype.kind
+    return "i" if dtype.kind in "biu" else dtype.kind

@@ -131,7 +131,12 @@ def _write_variable(group: Any, variable: Variable, taken: set[str]) -> list[str
     as_json = _write_attrs(stored, attrs, variable.origin.get("types", {}))
     for region in variable.regions(options.get("chunksizes")):
         values = variable.read(region)
-        stored[region or ...] = values.astype(object) if is_text else values
+        if is_text and "\0" in "".join((values := values.astype(object)).flat):
+            raise ValueError(
+                f"{variable.name!r} has text with a NUL character, where netCDF would end it. "
+                "Export to another format, or select the other tensors."
+            )
+        stored[region or ...] = values
     if "chunksizes" in options:
         stored.set_var_chunk_cache(size=0)  # which writes out and frees what it held
     return as_json
