@@ -295,3 +295,8 @@ def test_the_gaps_of_nullable_pandas_columns_stay_missing():
     np.testing.assert_array_equal(found.time, np.array(["2024-01-01T11", "NaT"], "M8[s]"))
     big = xr.Dataset({"id": ("row", pd.array([2**62 + 1, None]))})
     assert dataset_of(big, rows="row")["id"][0] == 2**62 + 1
+
+
+def test_a_missing_value_that_is_text_stays_an_attribute(nc):
+    dataset = dataset_of(profiles(nc, [2], x=("obs", [1.0, -999], {"missing_value": "-999"})))
+    assert (lists(dataset["x"]), dataset["x"].attrs["missing_value"]) == ([[1, -999]], "-999")

@@ -51,6 +51,12 @@ def decoded(
     encoding.setdefault("dtype", "str" if variable.dtype.kind == "T" else variable.dtype.str)
     fills = []
     for name in FILLS:
+        if (
+            name == "missing_value"
+            and type(attrs.get(name)) is str
+            and variable.dtype.kind in "iuf"
+        ):
+            continue  # it masks nothing, so it is an attribute like any other
         if name in attrs:
             encoding[name] = attrs.pop(name)
             fills += list(np.ravel(encoding[name]))
