@@ -143,3 +143,18 @@ def test_tensors_created_in_a_row_do_not_each_look_at_the_others(tx, ds, monkeyp
         ds.create_tensor("x", dims={"own2": 3})
     ds.delete_tensor("t2")
     assert ds.create_tensor("x", dims={"own2": 3}).shape == (0, 3)
+
+
+def test_a_tensors_name_never_leads_into_another_dataset(tx, ds):
+    ds.resize(1)
+    tx.create_dataset("other").create_tensor("x")
+    for call in (lambda name: ds.map(len, [name], "n"), lambda name: ds.select(tensors=[name])):
+        with pytest.raises(KeyError, match="no tensor 'other/x'"):
+            call("other/x")
+        with pytest.raises(TypeError, match="the name of a tensor is a string"):
+            call(3)
+
+
+def test_attributes_that_are_no_mapping_are_refused(tx):
+    with pytest.raises(TypeError, match="attrs maps names"):
+        tx.create_dataset(attrs="Floats")

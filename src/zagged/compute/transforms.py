@@ -112,7 +112,8 @@ def map_rows(
     if not inputs:
         raise ValueError("map needs the name of at least one input tensor")
     tree, tensor = workspace.frozen(), join(path, output)
-    readers = [TensorReader(tree, tree.require(join(path, name), "tensor")) for name in inputs]
+    paths = [edits.tensor_path(path, name) for name in inputs]
+    readers = [TensorReader(tree, tree.require(source, "tensor")) for source in paths]
     is_new = tree.get(tensor) is None
     schema = (
         declare.make_schema(output) if is_new else edits.writable_tensor(workspace, tensor).schema

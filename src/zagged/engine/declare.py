@@ -65,6 +65,8 @@ def create_dataset(
         check_name(name)
     if len(set(names)) < len(names):
         raise ValueError(f"the key {names} names a tensor twice")
+    if not isinstance(attrs, Mapping | None):
+        raise TypeError(f"attrs maps names to JSON values; {attrs!r:.40} does not")
     with workspace.atomic():
         create_group(workspace, path, attrs)
         group = workspace.get(path)

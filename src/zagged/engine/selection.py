@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
+from zagged.engine.edits import tensor_path
 from zagged.engine.rows import Rows, Runs
 from zagged.engine.tree import Tree
-from zagged.format.nodes import Node, join
+from zagged.format.nodes import Node
 
 
 class Selection(Tree):
@@ -31,7 +32,9 @@ class Selection(Tree):
         if runs is not None:
             rows = Rows.of(self.packs, runs).index
             self._dataset = self._dataset.with_indexes(rows=rows).replace(selected=True)
-        self._kept = names and {base.require(join(path, name), "tensor").path for name in names}
+        self._kept = names and {
+            base.require(tensor_path(path, name), "tensor").path for name in names
+        }
         self._all = names is None
 
     def __reduce__(self) -> tuple[Any, ...]:
