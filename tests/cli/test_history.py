@@ -123,3 +123,8 @@ def test_damage_and_a_wrong_command_line_have_their_exit_codes(run, tmp_path):
     run("log", "--storage-option", "novalue", code=2)
     (tmp_path / "repo.zagged" / "root").write_bytes(b"junk")
     assert "root is damaged" in run("log", code=4)
+
+
+def test_an_empty_ref_is_not_taken_for_main(run, repo):
+    run("tag", "v1", "", code=1)
+    assert not repo.tags

@@ -118,7 +118,7 @@ def _names(
         remove(name)
         head = existing.get(name, "")
     else:
-        head = create(name, ref or "main")
+        head = create(name, "main" if ref is None else ref)
     text = f"{'Deleted' if delete else 'Created'} the {kind} {name} at {head[:12]}."
     report(as_json, {"name": name, "commit": head, "deleted": delete}, text)
 
