@@ -272,3 +272,15 @@ def test_what_was_imported_dense_can_be_appended_to_by_write():
     with repo.transaction() as tx:
         zagged.write(day(1), tx, append_dim="time")
     xr.testing.assert_equal(opened(repo), xr.concat([day(0), day(1)], "time"))
+
+
+@pytest.mark.parametrize(("days", "notes"), [((1, 10, 2), 1), ((1, 2, 10), 0), ((10, 2, 1), 0)])
+def test_dense_steps_that_end_up_unsorted_get_a_note(days, notes):
+    sources = [xr.Dataset({"x": ("day", [0.5])}, {"day": [day]}) for day in days]
+    assert len(imported(sources, append_dim="day")[1].notes) == notes
+
+
+def test_a_dense_zarr_store_is_told_how_it_can_be_appended(tmp_path):
+    xr.Dataset({"x": ("day", [0.5])}).to_zarr(tmp_path / "a.zarr", zarr_format=2)
+    with pytest.raises(ValueError, match="open it with xarray"):
+        imported(tmp_path / "a.zarr", append=True)

@@ -131,10 +131,8 @@ class _Writer:
             new = new.mapped(redate, "f8", fill=None)
         path = join(self._job.path, new.name)
         given, cell = Cell(new.dtype, new.fill), Cell(old.dtype, old.fill)
-        if new.dims == (new.name,) and len(twice := np.intersect1d(old[...], new[...])):
-            raise ValueError(
-                f"{dim!r} has the value {twice[0]} already, so this was imported before"
-            )
+        if new.dims == (new.name,):
+            self._check_steps(dim, old[...], new[...])
         if not holds(cell, given, new.blocks):
             for wide in wider(cell, given):
                 if holds(wide, given, new.blocks) and holds(wide, cell, old.blocks):
@@ -144,6 +142,21 @@ class _Writer:
                 raise ValueError(f"{new.name!r} holds {new.dtype}, but {old.dtype} before")
         self._resize(old, dim, start + new.sizes[dim])
         arrays.fill(self._workspace, path, _as(new, cell), {dim: start}, self._advance)
+
+    def _check_steps(self, dim: str, old: np.ndarray, new: np.ndarray) -> None:
+        if len(twice := np.intersect1d(old, new)):
+            raise ValueError(
+                f"{dim!r} has the value {twice[0]} already, so this was imported before"
+            )
+        if {old.dtype.kind, new.dtype.kind} <= set(
+            "iuf"
+        ) or old.dtype.kind == new.dtype.kind == "M":
+            steps = np.concatenate([old[-2:], new[:1]])
+            if len(set(steps[1:] > steps[:-1])) > 1:
+                self._job.note(
+                    f"{dim!r} is not in order. Sources are joined as they are listed, and those "
+                    "of a pattern or folder by name."
+                )
 
     def _create(self, variable: Variable) -> None:
         arrays.create(self._workspace, self._job.path, variable, self._beside, self._dim)

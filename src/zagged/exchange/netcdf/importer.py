@@ -119,6 +119,11 @@ class Importer:
                 "its rows are not known. Name their dimension, as with "
                 f"{way or options.spell('rows')}."
             )
+        if options.append and job.format == "zarr":
+            raise ValueError(
+                f"it is dense. Make rows of it with {way or options.spell('rows')}, or to append "
+                "along a dimension, open it with xarray and ingest that with append_dim=."
+            )
         if options.append or len(job.sources) > 1:
             rows = f", or make rows of it with {way}" if "featureType" in root.attrs and way else ""
             raise ValueError(
