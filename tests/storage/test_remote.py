@@ -72,7 +72,8 @@ def test_gaps_that_were_fetched_for_one_batch_serve_the_next(storage, proxy, pac
         sizes = dict.fromkeys(range(first, stop, 10_000), 2000) | {first: 9000}
         found = read_many(storage, [("packs/a", start, size) for start, size in sizes.items()])
         assert found == [pack[start : start + size] for start, size in sizes.items()]
-    assert len(proxy.requests) == 1
+    # A margin past the second batch is fetched ahead, and may or may not have been asked for yet.
+    assert sum(request.range[0] < MB + 22_000 for request in proxy.requests) == 1
 
 
 def test_a_huge_range_is_split(storage, proxy, pack):
