@@ -12,7 +12,7 @@ from zagged.format.entries import AUX, FIXED, Entries
 from zagged.format.index import Index
 from zagged.format.index_edit import edited
 from zagged.format.packs import Packs
-from zagged.support.ranges import boundaries, expand, run_starts, runs_of
+from zagged.support.ranges import boundaries, expand, run_starts
 from zagged.support.text import counted
 
 Runs = tuple[np.ndarray, np.ndarray]  # the first id and the length of each run
@@ -169,10 +169,6 @@ class Rows(Span):
         run, into = run[keep], (low - at[run])[keep]
         pieces = _entries(runs.keys[run, 0] + into, runs.table[run, AUX] + into, (high - low)[keep])
         return Rows(edited(self.index, pieces, runs.keys))
-
-    def without_ids(self, ids: np.ndarray) -> Rows:
-        positions = self.positions(ids)
-        return self.without(*runs_of(np.unique(positions[positions >= 0])))
 
 
 def as_position(key: Any) -> int | None:
