@@ -1,6 +1,10 @@
 """Objects in key-value databases: limits, batches, and uploads that break off."""
 
+import gc
 import sqlite3
+import subprocess
+import sys
+import warnings
 from contextlib import closing
 
 import psycopg
@@ -12,6 +16,7 @@ from zagged.storage import keyvalue, open_storage
 from zagged.storage.database import PART
 from zagged.storage.failures import TransientError
 from zagged.storage.keyvalue import MAX_TRANSACTION, MAX_VALUE, Batches, LimitError
+from zagged.storage.postgres import _Pool
 
 DATA = noise(100 * PART + 5)
 
@@ -153,6 +158,38 @@ def test_batches_halve_under_postgresqls_statement_timeout(postgres):
     assert storage.create("packs/a", data)
     assert counts[1:4] == [32, 16, 8]
     assert storage.get("packs/a") == data
+
+
+def test_connections_close_quietly_when_the_collector_finds_their_storage(postgres):
+    storage = open_storage(*postgres.location())
+    gc.disable()
+    try:
+        pool = storage._database._pools.get(_Pool)
+        gc.collect(0)  # the connection will be younger than its pool, and be finalized first
+        storage.read_root()
+    finally:
+        gc.enable()
+    link, storage.cycle = pool.idle[0].pgconn, storage
+    del pool, storage
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        gc.collect()
+    assert [str(warning.message) for warning in caught if "psycopg" in str(warning.message)] == []
+    assert link.status == psycopg.pq.ConnStatus.BAD
+
+
+def test_a_forked_child_that_exits_leaves_its_parents_connection_open(postgres):
+    program = """if True:
+        import os, sys
+        from zagged.storage import open_storage
+        storage = open_storage(sys.argv[1])
+        storage.read_root()
+        if not os.fork():
+            sys.exit()
+        os.wait()
+        print(storage._database._pools.get(None).idle[0].execute("SELECT 7").fetchone())
+    """
+    command = [sys.executable, "-c", program, postgres.location()[0]]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "(7,)\n"
 
 
 def test_reading_creates_no_table(postgres, tmp_path):

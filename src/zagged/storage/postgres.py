@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 import threading
+import weakref
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -38,13 +40,14 @@ class _Pool:
     def __init__(self) -> None:
         self.turns = threading.Semaphore(CONNECTIONS)
         self.idle: list[Any] = []
+        # With `__del__`, the collector could reach a connection first, and psycopg would warn.
+        weakref.finalize(self, _close, self.idle, os.getpid())
 
-    def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self.idle.pop().close()
 
-    __del__ = close
+def _close(connections: list[Any], owner: int) -> None:
+    with suppress(IndexError):
+        while owner == os.getpid():
+            connections.pop().close()
 
 
 class Postgres(KeyValues):
@@ -172,7 +175,7 @@ class Postgres(KeyValues):
                 yield connection
             except BaseException:
                 if connection.broken:  # the server restarted, so the others are broken too
-                    pool.close()
+                    _close(pool.idle, os.getpid())
                 connection.close()
                 raise
             pool.idle.append(connection)
