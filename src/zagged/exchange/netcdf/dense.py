@@ -148,9 +148,8 @@ class _Writer:
             raise ValueError(
                 f"{dim!r} has the value {twice[0]} already, so this was imported before"
             )
-        if {old.dtype.kind, new.dtype.kind} <= set(
-            "iuf"
-        ) or old.dtype.kind == new.dtype.kind == "M":
+        kinds = {old.dtype.kind, new.dtype.kind}
+        if kinds <= set("iuf") or kinds == {"M"}:
             steps = np.concatenate([old[-2:], new[:1]])
             if len(set(steps[1:] > steps[:-1])) > 1:
                 self._job.note(
