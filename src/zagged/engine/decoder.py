@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import islice, pairwise
 from typing import Any, BinaryIO
@@ -40,7 +40,7 @@ from zagged.format.index import Index, Row
 from zagged.format.packs import MAX_SAMPLE, PARTS_ABOVE, PROBE_ABOVE, DamageError
 from zagged.format.schema import MAX_AXIS, STRING, Schema
 from zagged.support.ranges import boundaries, copy_ranges
-from zagged.support.threads import map_by_size, parallel_map
+from zagged.support.threads import SCRATCH_BYTES, map_by_size, parallel_map, scratch
 
 TILES_AT_ONCE = 64
 # No stream of these compressors grows by more than MAX_GROWTH, so a larger claim is a lie.
@@ -155,9 +155,12 @@ class Decoder:
         if not self.numeric:
             raise CorruptionError("it is tiled, but the tensor holds no numbers")
         block = np.empty([len(axis) for axis in axes], self.stored)
+
+        def paste(overlap: Overlap, tile: np.ndarray | None) -> None:
+            block[overlap.outside] = self.blank if tile is None else tile[overlap.inside]
+
         for group in self.tile_groups(row, heap, axes):
-            for overlap, tile in zip(group, self.tiles(row, heap, group), strict=True):
-                block[overlap.outside] = self.blank if tile is None else tile[overlap.inside]
+            self.tiles(row, heap, group, paste)
         return block
 
     def tile_groups(self, row: Row, heap: bytes, axes: Sequence[Axis]) -> Iterator[list[Overlap]]:
@@ -165,8 +168,17 @@ class Decoder:
         while group := list(islice(touched, TILES_AT_ONCE)):
             yield group
 
-    def tiles(self, row: Row, heap: bytes, group: Sequence[Overlap]) -> list[np.ndarray | None]:
-        """The tiles at these addresses, in the stored dtype; None where none was written."""
+    def tiles(
+        self,
+        row: Row,
+        heap: bytes,
+        group: Sequence[Overlap],
+        use: Callable[[Overlap, np.ndarray | None], None] | None = None,
+    ) -> list[Any]:
+        """The tiles at these addresses, in the stored dtype; None where none was written.
+
+        Given `use`, each goes there instead, and holds its values only during that call.
+        """
         shape, key = row[FIXED : -self.arity], row[-self.arity :]
         tile = tiles.stored_tile(row, heap, len(shape))
         grid = tiles.grid_of(shape, tile)
@@ -175,20 +187,26 @@ class Decoder:
             self.tile_index.lookup(keys)  # reads the pages together
         found = [self.tile_index.find(key) for key in keys]
         stored = [entry for entry in found if entry]
-        for overlap, entry in zip(group, found, strict=True):
+        pairs = list(zip(group, found, strict=True))
+        for overlap, entry in pairs:
             place = tiles.extent_of(overlap.address, shape, tile) if entry else ()
             if entry and (entry[0][FORM] or entry[0][FIXED : -self.arity - 1] != place):
                 raise CorruptionError("a tile does not fit its place")
+        deliver = use or (lambda overlap, values: values)
+
+        def load(pair: tuple[Overlap, Any]) -> Any:
+            overlap, entry = pair
+            return deliver(overlap, entry and self._tile(entry, passing=use is not None))
+
         try:
             if self.packs.storage.remote and len(stored) > 1:
                 entries = [self._entry(*entry, self.arity + 1) for entry in stored]
                 values = iter(self._values(Entries.concat(entries)))
-            else:
-                sizes = np.full(len(stored), min(math.prod(tile) * self.stored.itemsize, MAX_AXIS))
-                values = iter(map_by_size(self._tile, stored, sizes))
+                return [deliver(overlap, entry and next(values)) for overlap, entry in pairs]
+            size = min(math.prod(tile) * self.stored.itemsize, MAX_AXIS)
+            return map_by_size(load, pairs, np.array([size if entry else 0 for entry in found]))
         except DamageError as error:
             raise DamageError(f"{error}, in a tile", missing=error.missing) from None
-        return [next(values) if entry else None for entry in found]
 
     @property
     def blank(self) -> np.ndarray:
@@ -215,11 +233,14 @@ class Decoder:
     def finished(self, value: Any) -> Any:
         return self.kind.finish(value, self.schema) if self.finishes else value
 
-    def _tile(self, entry: tuple[Row, bytes]) -> np.ndarray:
+    def _tile(self, entry: tuple[Row, bytes], passing: bool) -> np.ndarray:
         row, heap = entry
         data: Any = self.packs.read_part(row, heap, 0, row[SIZE])
-        data = data if row[PACK] else bytearray(data)
-        return self._value(data, row[ENCODING], row[AUX], row[FIXED : -self.arity - 1])
+        shape = row[FIXED : -self.arity - 1]
+        size = math.prod(shape) * self.stored.itemsize
+        if passing and row[ENCODING] == COMPRESSED and size <= SCRATCH_BYTES:
+            return self._array(decompress(self._codec, data, size, scratch()[:size]).data, shape)
+        return self._value(data if row[PACK] else bytearray(data), row[ENCODING], row[AUX], shape)
 
     def _entry(self, row: Row, heap: bytes, arity: int = 0) -> Entries:
         return Entries(np.array([row]), arity or self.arity, heap)

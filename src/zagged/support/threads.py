@@ -16,7 +16,9 @@ R = TypeVar("R")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 WORTH_A_THREAD = 16 << 10  # bytes; below it, handing over the GIL costs more than it gains
+SCRATCH_BYTES = 2 << 20
 
+_local = threading.local()
 _pools: dict[str, ThreadPoolExecutor] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)
@@ -38,6 +40,13 @@ class _Pool(ThreadPoolExecutor):
 def pool(name: str, workers: int) -> ThreadPoolExecutor:
     """The pool of that name. A task must never wait for another task of its own pool."""
     return _pools.get(name) or _pools.setdefault(name, _Pool(workers, f"zagged-{name}"))
+
+
+def scratch() -> np.ndarray:
+    """The calling thread's own bytes. Fresh ones would cost a page fault for every 4 kB."""
+    if not hasattr(_local, "scratch"):
+        _local.scratch = np.empty(SCRATCH_BYTES, np.uint8)
+    return _local.scratch
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
