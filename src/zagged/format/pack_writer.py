@@ -22,6 +22,7 @@ from zagged.support.threads import pool
 PACK_BYTES = 32 << 20
 INLINE_BYTES = 128  # samples up to this size live in the index page
 IN_FLIGHT = 2
+HUGE_PAGE = 2 << 20
 
 
 class PackWriter:
@@ -134,8 +135,9 @@ class PackWriter:
         buffer = self._spare.pop() if self._spare else None
         if buffer is None or size > len(buffer):
             buffer = mmap.mmap(-1, max(size, PACK_BYTES), mmap.MAP_PRIVATE)
-            with suppress(AttributeError, OSError):  # not every system has them
-                buffer.madvise(mmap.MADV_HUGEPAGE)
+            start = HUGE_PAGE if size < HUGE_PAGE // 8 else 0  # a small commit clears none
+            with suppress(AttributeError, OSError, ValueError):  # not every system has them
+                buffer.madvise(mmap.MADV_HUGEPAGE, start)
         buffer.seek(0)
         self.written.add(pack)
         self.packs.unstored[pack], self._open = buffer, (pack, buffer)
