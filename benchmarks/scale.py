@@ -5,7 +5,8 @@ samples (4 GB) against 100,000; 20,000,000 rows of 1 to 4 floats against 2,000,0
 against 200; the last 500 of 5,000 commits against the first 500. Each size runs in a process of
 its own, from a generator. Random reads are timed after as many as a quarter of the rows, and reads
 of the large samples after a pass over the files, so that both sizes come from the page cache.
-Memory is the peak above the imports.
+Memory is the peak above the imports. The sizes do not take turns, so a machine whose speed drifts
+moves these ratios more than the others.
 """
 
 from __future__ import annotations
